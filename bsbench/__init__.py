@@ -1,0 +1,1 @@
+"""Compare neural-network optimizers. The optimizers themselves are in `bsbench.optim`."""

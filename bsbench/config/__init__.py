@@ -1,0 +1,1 @@
+"""From the command line to validated settings. Nothing here imports torch."""

@@ -1,0 +1,97 @@
+"""Turning a command line into its jobs, every one checked before any of them starts."""
+
+import itertools
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from hydra.core.override_parser.types import Override
+from omegaconf import DictConfig, OmegaConf
+
+from bsbench.config.compose import Composer, quoted, settings_of
+from bsbench.config.schema import Config
+from bsbench.config.validate import Command, validate
+from bsbench.errors import InputError
+
+MAX_JOBS = 10_000
+PAIR_AND_OPTIMIZER = ("dataset", "model", "optimizer")
+
+Grid = dict[str, list[str]]  # per key, the overrides to try
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Command
+    config: Config
+    overrides: list[str]
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    is_sweep: bool
+    composed: DictConfig  # the first job's, with Hydra's own settings
+
+
+def make_plan(composer: Composer, command: Command, words: Sequence[str], multirun: bool) -> Plan:
+    asked = _grid(composer, words)
+    swept = [key for key, values in asked.items() if len(values) > 1]
+    # Hydra would silently run one job for an experiment or a launcher that is named without -m.
+    is_sweep = multirun or "experiment" in asked or "hydra/launcher" in asked
+    if swept and not is_sweep:
+        key, _, value = next(
+            w for w in words if w.lstrip("+").startswith(f"{swept[0]}=")
+        ).partition("=")
+        raise InputError(
+            f"{key}={value} lists several values. Add -m to sweep over them, "
+            f"or quote it as one value: {quoted(key, value)}"
+        )
+
+    grids = list(_grids(composer, asked, is_sweep))
+    if not grids:
+        raise InputError("The experiment has no run with that dataset, model and optimizer.")
+    combinations = (list(job) for grid in grids for job in itertools.product(*grid.values()))
+    override_lists = list(itertools.islice(combinations, MAX_JOBS + 1))
+    if len(override_lists) > MAX_JOBS:
+        raise InputError(f"That sweep has over {MAX_JOBS:,} jobs. Split it into several.")
+
+    jobs: dict[str, Job] = {}  # by settings: a grid can name one run twice
+    for overrides in map(composer.with_implied_pair, override_lists):
+        config = validate(settings_of(composer.compose(overrides)), command)
+        jobs.setdefault(config.model_dump_json(), Job(command, config, overrides))
+    planned = list(jobs.values())
+    return Plan(planned, is_sweep, composer.compose(planned[0].overrides))
+
+
+def _grid(composer: Composer, words: Sequence[str]) -> Grid:
+    return {override.key_or_group: _values(override) for override in composer.parse(words)}
+
+
+def _values(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    if not override.is_discrete_sweep():
+        raise InputError(f"{override.input_line} is not a list of values; write them as a,b,c.")
+    values = itertools.islice(override.sweep_string_iterator(), MAX_JOBS + 1)
+    return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def _grids(composer: Composer, asked: Grid, is_sweep: bool) -> Iterator[Grid]:
+    """The experiments' grids under the command line, or else the command line alone."""
+    if not is_sweep or "experiment" not in asked:
+        yield asked
+        return
+    for experiment in asked["experiment"]:
+        composed = cast(dict[str, Any], OmegaConf.to_container(composer.compose([experiment])))
+        params = composed["hydra"]["sweeper"]["params"] or {}
+        shared = _grid(composer, [f"{key}={value}" for key, value in params.items()])
+        for line in composed.get("grids", [""]):
+            own = shared | _grid(composer, shlex.split(line))
+            grid = own | asked | {"experiment": [experiment]}
+            # Naming an optimizer picks its rows, whose pinned rates would not suit another.
+            for group in PAIR_AND_OPTIMIZER:
+                if group in own and group in asked:
+                    grid[group] = [option for option in asked[group] if option in own[group]]
+            if all(grid.values()):
+                yield grid

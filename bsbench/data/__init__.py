@@ -1,0 +1,1 @@
+"""Sources to tensors to batches. Nothing here trains."""

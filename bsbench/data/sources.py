@@ -1,0 +1,41 @@
+"""A data set as it is read, before any split or limit."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Source:
+    """Named arrays. What they hold depends on the kind of data:
+
+    - images: `train_images`, `test_images` (uint8 [example, row, column, channel]) and
+      `train_labels`, `test_labels`
+    - text: `train`, `val`, `test` (word numbers)
+    - a table: `features` (float64 [row, feature]) and `labels`
+    """
+
+    arrays: dict[str, NDArray]
+    classes: int
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the content, the same whichever files it came from."""
+        digest = hashlib.sha256()
+        for name, array in sorted(self.arrays.items()):
+            digest.update(f"{name} {array.dtype} {array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def image_source(
+    train: tuple[NDArray, NDArray], test: tuple[NDArray, NDArray], classes: int
+) -> Source:
+    arrays = {}
+    for split, (images, labels) in {"train": train, "test": test}.items():
+        arrays[f"{split}_images"] = np.require(images, np.uint8, ["C", "W"])
+        arrays[f"{split}_labels"] = np.array(labels, dtype=np.int64)
+    return Source(arrays, classes)

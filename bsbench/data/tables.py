@@ -1,0 +1,44 @@
+"""The five UCI problems of the conjugate-gradient paper."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bsbench.data.download import Remote, provide, verify
+from bsbench.data.sources import Source
+
+BUNDLED = Path(__file__).parent / "uci"
+DIABETES = Remote(
+    "uci/diabetes.arff",
+    ["https://openml.org/data/v1/download/37/diabetes.arff"],
+    "sha256:4eddd5b2b64679e8888348e306520a393d6a28e1ddc9643cfb76fc5d912d6d40",
+)
+
+
+def read_iris() -> Source:
+    from sklearn.datasets import load_iris  # slow to import, and only this set needs it
+
+    return table_source(*load_iris(return_X_y=True))
+
+
+def read_diabetes(data_dir: Path) -> Source:
+    from scipy.io import arff
+
+    [path] = provide(DIABETES, data_dir)
+    verify(path, DIABETES.checksum)
+    rows, attributes = arff.loadarff(path)
+    *features, label = attributes.names()
+    return table_source(np.column_stack([rows[name] for name in features]), rows[label])
+
+
+def read_bundled(name: str) -> Source:
+    cells = np.loadtxt(BUNDLED / f"{name}.csv", dtype=str, delimiter=",", skiprows=1)
+    return table_source(cells[:, :-1], cells[:, -1])
+
+
+def table_source(features: ArrayLike, class_names: ArrayLike) -> Source:
+    """Classes are numbered over the whole table, so every fold agrees on them."""
+    names, labels = np.unique(np.asarray(class_names), return_inverse=True)
+    arrays = {"features": np.array(features, dtype=np.float64), "labels": labels.astype(np.int64)}
+    return Source(arrays, classes=len(names))

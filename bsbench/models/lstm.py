@@ -1,0 +1,32 @@
+"""A word-level LSTM language model."""
+
+from torch import Tensor, nn
+
+INITIAL_RANGE = 0.1
+
+
+class LanguageModel(nn.Module):
+    """Carries its state from one window of text to the next, until `forget_context` is called."""
+
+    def __init__(self, words: int, units: int, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(words, units)
+        self.lstm = nn.LSTM(units, units, layers, dropout=dropout if layers > 1 else 0.0)
+        self.dropout = nn.Dropout(dropout)
+        self.decoder = nn.Linear(units, words)
+        nn.init.uniform_(self.embedding.weight, -INITIAL_RANGE, INITIAL_RANGE)
+        nn.init.uniform_(self.decoder.weight, -INITIAL_RANGE, INITIAL_RANGE)
+        nn.init.zeros_(self.decoder.bias)
+        self.state: tuple[Tensor, Tensor] | None = None
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        """[time, stream] tokens to [time · stream, word] logits."""
+        outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), self.state)
+        self.state = hidden.detach(), cell.detach()
+        return self.decoder(self.dropout(outputs).flatten(0, 1))
+
+
+def forget_context(model: nn.Module) -> None:
+    """Make a language model start afresh. Other models have nothing to forget."""
+    if isinstance(model, LanguageModel):
+        model.state = None

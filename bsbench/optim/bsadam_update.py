@@ -1,0 +1,69 @@
+"""The arithmetic of a Bsadam step, in one form per kind of device.
+
+The paper's update, with a = η · sqrt(1 − β2^k) / (1 − β1^k), is
+
+    w −= clip(a / (sqrt(v) + ε), lower, upper) · m
+
+Clipping the denominator instead is the same and needs no more operations than Adam:
+
+    w −= a · m / clip(sqrt(v) + ε, a / upper, a / lower)
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Tensors(NamedTuple):
+    """Parallel lists, an entry per parameter, all of one device, dtype and step count."""
+
+    weights: list[Tensor]
+    gradients: list[Tensor]
+    means: list[Tensor]  # m
+    squares: list[Tensor]  # v
+
+
+class Coefficients(NamedTuple):
+    weight_decay: float
+    beta1: float
+    beta2: float
+    eps: float
+    step_size: float  # a
+    least_denominator: float
+    most_denominator: float
+
+
+def update_one_by_one(tensors: Tensors, c: Coefficients) -> None:
+    """For a CPU."""
+    for weight, gradient, mean, square in zip(*tensors, strict=True):
+        if c.weight_decay:
+            gradient = gradient.add(weight, alpha=c.weight_decay)
+        mean.lerp_(gradient, 1 - c.beta1)
+        square.mul_(c.beta2).addcmul_(gradient, gradient, value=1 - c.beta2)
+        denominator = square.sqrt().add_(c.eps).clamp_(c.least_denominator, c.most_denominator)
+        weight.addcdiv_(mean, denominator, value=-c.step_size)
+
+
+def update_foreach(tensors: Tensors, c: Coefficients) -> None:
+    """For a GPU, where launching kernels for every tensor would cost more than the arithmetic."""
+    weights, gradients, means, squares = tensors
+    if c.weight_decay:
+        gradients = list(torch._foreach_add(gradients, weights, alpha=c.weight_decay))
+    torch._foreach_lerp_(means, gradients, 1 - c.beta1)
+    torch._foreach_mul_(squares, c.beta2)
+    torch._foreach_addcmul_(squares, gradients, gradients, value=1 - c.beta2)
+    denominators = torch._foreach_sqrt(squares)
+    torch._foreach_add_(denominators, c.eps)
+    torch._foreach_clamp_min_(denominators, c.least_denominator)
+    torch._foreach_clamp_max_(denominators, c.most_denominator)
+    torch._foreach_addcdiv_(weights, means, denominators, value=-c.step_size)
+
+
+def update_uniformly(
+    weights: list[Tensor], gradients: list[Tensor], rate: float, weight_decay: float
+) -> None:
+    """Phase 3: plain SGD."""
+    if weight_decay:
+        torch._foreach_mul_(weights, 1 - rate * weight_decay)
+    torch._foreach_add_(weights, gradients, alpha=-rate)

@@ -1,0 +1,68 @@
+"""Progress and notes on stderr: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Self
+
+from tqdm import tqdm
+
+from bsbench import interrupts
+
+SECONDS_BETWEEN_LINES = 10.0
+
+# Set in a process that shares its terminal with other jobs, whose bars would overwrite ours.
+job_prefix = ""
+
+
+def note(message: str) -> None:
+    tqdm.write(job_prefix + message, file=sys.stderr)
+
+
+def short_path(path: Path) -> str:
+    """Relative to the working directory, if it is inside it."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+class Progress:
+    def __init__(
+        self, title: str, total: int, done: int = 0, unit: str = "step", shown: bool = True
+    ) -> None:
+        self.title, self.total, self.unit = title, total, unit
+        self.done = self.done_before = done
+        self.detail = ""
+        self.started = self.last_line = time.monotonic()
+        has_bar = shown and sys.stderr.isatty() and not job_prefix
+        self.prints_lines = shown and not has_bar
+        self.bar = None
+        if has_bar:
+            self.bar = tqdm(
+                desc=title, total=total, initial=done, unit=unit, leave=False, dynamic_ncols=True
+            )
+
+    def advance(self, amount: int = 1) -> None:
+        interrupts.check()
+        self.done += amount
+        if self.bar is not None:
+            self.bar.update(amount)
+        elif self.prints_lines and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+            self._print_line()
+
+    def describe(self, detail: str) -> None:
+        self.detail = detail
+        if self.bar is not None:
+            self.bar.set_postfix_str(detail, refresh=False)
+
+    def _print_line(self) -> None:
+        self.last_line = time.monotonic()
+        pace = (self.last_line - self.started) / max(self.done - self.done_before, 1)
+        left = tqdm.format_interval(pace * (self.total - self.done))
+        line = f"{self.title}: {self.unit} {self.done}/{self.total}, {left} left"
+        note(f"{line}, {self.detail}" if self.detail else line)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.bar is not None:
+            self.bar.close()

@@ -1,0 +1,1 @@
+"""A run's identity, folder, files and lock. Nothing here imports torch."""

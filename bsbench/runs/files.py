@@ -1,0 +1,56 @@
+"""Writes that leave the old file or the new one, never half of either."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bsbench.errors import RunError
+
+Row = Mapping[str, Any]
+
+
+def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
+    # One fixed name is enough: the run's lock keeps other writers out.
+    partial = path.with_name(f".{path.name}.partial")
+    with _named_on_failure(path):
+        try:
+            with partial.open("wb") as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_csv(path: Path, rows: Sequence[Row]) -> None:
+    write_atomically(path, _csv_text(rows, header=True) if rows else "")
+
+
+def append_csv(path: Path, rows: Sequence[Row]) -> None:
+    """Not atomic, so only for files that a resumed run writes afresh from its checkpoint."""
+    with _named_on_failure(path), path.open("a", encoding="utf-8", newline="") as file:
+        file.write(_csv_text(rows, header=file.tell() == 0))
+
+
+def _csv_text(rows: Sequence[Row], header: bool) -> str:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    if header:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+@contextmanager
+def _named_on_failure(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"Cannot write {path}: {error.strerror}. Fix that, then run the same command to resume."
+        ) from error

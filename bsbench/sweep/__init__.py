@@ -1,0 +1,1 @@
+"""Running a command's jobs: one after another, side by side, or on a cluster."""

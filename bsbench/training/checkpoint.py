@@ -1,0 +1,38 @@
+"""Saving and loading tensors and plain types."""
+
+import io
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bsbench.errors import RunError
+from bsbench.progress import note
+from bsbench.runs.files import write_atomically
+
+State = dict[str, Any]
+
+
+def save_state(path: Path, state: State) -> None:
+    buffer = io.BytesIO()  # torch would hide a full disk behind an error of its own
+    torch.save(state, buffer)
+    write_atomically(path, buffer.getbuffer())
+
+
+def load_state(path: Path, discard_damaged: bool = False) -> State:
+    """Empty if there is no such file."""
+    if not path.exists():
+        return {}
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not check the checksums that it writes
+            if archive.testzip() is not None:
+                raise zipfile.BadZipFile
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        if discard_damaged:
+            note(f"{path} is damaged; doing that work again, as force=true asks.")
+            return {}
+        raise RunError(
+            f"{path} is damaged. Restore it, or add force=true to do that work again."
+        ) from error

@@ -1,0 +1,104 @@
+"""An epoch of a first-order optimizer: one step per batch."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bsbench.config.schema import Config
+from bsbench.data.batches import Batch
+from bsbench.models.lstm import forget_context
+from bsbench.seeds import derive_seed
+from bsbench.training.network import Network, Tally
+from bsbench.training.optimizers import build_optimizer, build_scheduler
+from bsbench.training.rate_statistics import rate_statistics
+
+# Looking at a number makes the host wait for a GPU. On a CPU it is free, and done every step.
+GPU_STEPS_BETWEEN_CHECKS = 50
+
+
+class Gradients:
+    """Computes the gradient of a batch's mean loss, whatever the number of ranks."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.module = network.training_module(average_gradients=True)
+
+    def batches(self, seed: int) -> Iterator[Batch]:
+        """Start a training pass."""
+        network = self.network
+        network.model.train()
+        forget_context(network.model)
+        torch.manual_seed(derive_seed(seed, "dropout", network.world.rank))
+        return network.train_split.batches(network.batch_size, network.world.shard, seed)
+
+    def compute(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns this rank's summed loss and logits, and the gradient's norm before clipping."""
+        network = self.network
+        for weight in network.weights:
+            weight.grad = None
+        loss, logits = network.score(self.module, batch)
+        # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
+        loss.backward(loss.new_full((), network.world.size / batch.count))
+        gradients = [weight.grad for weight in network.weights if weight.grad is not None]
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        if network.trainer.clip_norm is not None:
+            torch.nn.utils.clip_grads_with_norm_(network.weights, network.trainer.clip_norm, norm)
+        return loss.detach(), logits.detach(), norm
+
+
+class MinibatchStepper:
+    stop_reason = None  # it never ends before the last epoch
+
+    def __init__(self, network: Network, config: Config, seed: int) -> None:
+        self.network, self.seed = network, seed
+        self.gradients = Gradients(network)
+        self.steps_per_epoch = network.train_split.batch_count(network.batch_size)
+        self.optimizer = build_optimizer(config, list(network.weights), self.steps_per_epoch)
+        self.scheduler = build_scheduler(config, self.optimizer, self.steps_per_epoch)
+        self.evaluations = 0
+
+    def run_epoch(self, epoch: int, on_step: Callable[[], None]) -> dict[str, float]:
+        network, world = self.network, self.network.world
+        tally = Tally(network.data, world)
+        norms = torch.zeros((), dtype=world.sum_dtype, device=world.device)
+        check_every = 1 if world.device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
+
+        batches = self.gradients.batches(derive_seed(self.seed, "epoch", epoch))
+        for step, batch in enumerate(batches, start=1):
+            loss, logits, norm = self.gradients.compute(batch)
+            tally.add(loss, logits, batch.targets)
+            norms.add_(norm)
+            self.evaluations += 1
+            lr = float(self.optimizer.param_groups[0]["lr"])
+            self.optimizer.step()
+            if self.scheduler is not None:
+                self.scheduler.step()
+            on_step()
+            # Every rank has the same gradient, so all of them stop on the same step.
+            if step % check_every == 0 and not math.isfinite(norms.item()):
+                break
+
+        return tally.means("train", network.train_split.targets) | {
+            "lr": lr,
+            "grad_norm": norms.item() / self.steps_per_epoch,
+            "gradient_passes": self.evaluations / self.steps_per_epoch,
+        }
+
+    def extra_columns(self) -> dict[str, float]:
+        return rate_statistics(self.optimizer)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "evaluations": self.evaluations,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        self.evaluations = state["evaluations"]

@@ -1,0 +1,49 @@
+"""This process's place among those that train one model."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+from bsbench.data.batches import Shard
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+
+    @property
+    def is_leader(self) -> bool:
+        """Only the leader prints and touches the run's folder."""
+        return self.rank == 0
+
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.rank, self.size)
+
+    @property
+    def sum_dtype(self) -> torch.dtype:
+        return torch.float32 if self.device.type == "mps" else torch.float64
+
+    def add_up(self, tensor: Tensor) -> Tensor:
+        """Replace a tensor by its sum over all ranks."""
+        if self.size > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def from_leader(self, value: T) -> T:
+        box = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(box, src=0)
+        return box[0]
+
+    def share_buffers(self, model: nn.Module) -> None:
+        """Give every rank the leader's BatchNorm statistics, so that all evaluate one model."""
+        if self.size > 1:
+            for buffer in model.buffers():
+                distributed.broadcast(buffer, src=0)

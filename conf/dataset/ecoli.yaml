@@ -1,0 +1,9 @@
+# @package _global_
+dataset:
+  name: ecoli
+  folds: 4
+  block_size: 200
+trainer:
+  epochs: 2000
+  batch_size: null
+  error_goal: 0.02

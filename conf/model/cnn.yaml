@@ -1,0 +1,2 @@
+name: cnn
+filters: 32

@@ -1,0 +1,4 @@
+name: lstm
+layers: 2
+units: 650
+dropout: 0.5

@@ -1,0 +1,4 @@
+name: sgd
+lr: ${recipe.sgd_lr}
+momentum: 0.0
+weight_decay: ${recipe.weight_decay}

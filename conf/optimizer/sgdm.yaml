@@ -1,0 +1,4 @@
+name: sgdm
+lr: ${recipe.momentum_lr}
+momentum: 0.9
+weight_decay: ${recipe.weight_decay}

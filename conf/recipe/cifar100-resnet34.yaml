@@ -1,0 +1,3 @@
+# @package _global_
+recipe:
+  momentum_lr: 0.3

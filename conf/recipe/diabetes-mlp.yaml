@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  hidden: [4, 4]
+  activation: logistic

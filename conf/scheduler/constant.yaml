@@ -1,0 +1,2 @@
+name: constant
+warmup_epochs: 0.0

@@ -1,0 +1,2 @@
+name: cosine
+warmup_epochs: 0.0

@@ -1,0 +1,4 @@
+name: step
+warmup_epochs: 0.0
+after: 0.8
+factor: 0.1
