@@ -98,7 +98,7 @@ class Composer:
 
 def settings_of(composed: DictConfig) -> dict[str, Any]:
     """A job's settings as plain values, without Hydra's own or an experiment's grids."""
-    keys = [str(key) for key in composed if key not in ("hydra", "grids")]
+    keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
     try:
         job = OmegaConf.masked_copy(composed, keys)
         return cast(dict, OmegaConf.to_container(job, resolve=True, throw_on_missing=True))

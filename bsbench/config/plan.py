@@ -4,10 +4,9 @@ import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
 
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from bsbench.config.compose import Composer, quoted, settings_of
 from bsbench.config.schema import Config
@@ -83,8 +82,8 @@ def _grids(composer: Composer, asked: Grid, is_sweep: bool) -> Iterator[Grid]:
         yield asked
         return
     for experiment in asked["experiment"]:
-        composed = cast(dict[str, Any], OmegaConf.to_container(composer.compose([experiment])))
-        params = composed["hydra"]["sweeper"]["params"] or {}
+        composed = composer.compose([experiment])
+        params = composed.hydra.sweeper.params or {}
         shared = _grid(composer, [f"{key}={value}" for key, value in params.items()])
         for line in composed.get("grids", [""]):
             own = shared | _grid(composer, shlex.split(line))

@@ -23,7 +23,16 @@ class LanguageModel(nn.Module):
         """[time, stream] tokens to [time · stream, word] logits."""
         outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), self.state)
         self.state = hidden.detach(), cell.detach()
-        return self.decoder(self.dropout(outputs).flatten(0, 1))
+        return self._decode(self.dropout(outputs)).flatten(0, 1)
+
+    def _decode(self, outputs: Tensor) -> Tensor:
+        if not outputs.is_cpu:
+            return self.decoder(outputs)
+        # The same product as a 1×1 convolution, which torch gives to oneDNN. This layer is most of
+        # a step's work, and on AMD processors oneDNN is nearly twice as fast as torch's BLAS.
+        maps = outputs[:, None].permute(0, 3, 1, 2)  # [time, unit, 1, stream], channels last
+        logits = nn.functional.conv2d(maps, self.decoder.weight[..., None, None], self.decoder.bias)
+        return logits.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def forget_context(model: nn.Module) -> None:

@@ -9,10 +9,13 @@ Clipping the denominator instead is the same and needs no more operations than A
     w −= a · m / clip(sqrt(v) + ε, a / upper, a / lower)
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+PIECE_ELEMENTS = 1 << 17
 
 
 class Tensors(NamedTuple):
@@ -35,14 +38,24 @@ class Coefficients(NamedTuple):
 
 
 def update_one_by_one(tensors: Tensors, c: Coefficients) -> None:
-    """For a CPU."""
-    for weight, gradient, mean, square in zip(*tensors, strict=True):
+    """For a CPU. Each piece stays in the cache through all its operations."""
+    for weight, gradient, mean, square in _pieces(tensors):
         if c.weight_decay:
             gradient = gradient.add(weight, alpha=c.weight_decay)
         mean.lerp_(gradient, 1 - c.beta1)
         square.mul_(c.beta2).addcmul_(gradient, gradient, value=1 - c.beta2)
         denominator = square.sqrt().add_(c.eps).clamp_(c.least_denominator, c.most_denominator)
         weight.addcdiv_(mean, denominator, value=-c.step_size)
+
+
+def _pieces(tensors: Tensors) -> Iterator[tuple[Tensor, ...]]:
+    for members in zip(*tensors, strict=True):
+        weight = members[0]
+        if weight.numel() <= 2 * PIECE_ELEMENTS:
+            yield members
+        else:
+            rows = max(PIECE_ELEMENTS * len(weight) // weight.numel(), 1)
+            yield from zip(*(member.split(rows) for member in members), strict=True)
 
 
 def update_foreach(tensors: Tensors, c: Coefficients) -> None:

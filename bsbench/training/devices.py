@@ -1,5 +1,6 @@
 """Which devices a run gets, and how a process is set up for them."""
 
+import ctypes
 import os
 import platform
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import torch
 
 from bsbench.config.schema import Config, TableData, TextData
 from bsbench.errors import InputError
+
+MALLOC_OPTIONS = {-3: 32 << 20, -1: 1 << 30}  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,8 @@ def prepare_process() -> None:
     """Call before any tensor work: torch's threads inherit the denormal mode when they start."""
     torch.set_flush_denormal(True)  # denormals make an LSTM several times slower on a CPU
     torch.backends.cudnn.benchmark = True
+    if platform.libc_ver()[0] == "glibc":
+        # By default malloc returns each step's activations to the system and faults them in
+        # again, which can take longer than the arithmetic.
+        for option, size in MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
