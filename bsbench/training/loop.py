@@ -3,11 +3,11 @@
 import math
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Protocol
 
-from bsbench.config.schema import Config
-from bsbench.training.checkpoint import State, save_state
+from bsbench.config.schema import CgConfig, Config
+from bsbench.training.checkpoint import State
+from bsbench.training.full_batch import FullBatchStepper
 from bsbench.training.minibatch import MinibatchStepper
 from bsbench.training.network import Network
 
@@ -41,10 +41,13 @@ class Training:
 
     def __init__(self, network: Network, config: Config, seed: int, saved: State) -> None:
         self.network, self.config = network, config
-        self.stepper: Stepper = MinibatchStepper(network, config, seed)
+        self.stepper: Stepper = (
+            FullBatchStepper(network, config.optimizer, seed)
+            if isinstance(config.optimizer, CgConfig)
+            else MinibatchStepper(network, config, seed)
+        )
         self.history: list[Row] = saved.get("history", [])
         self.stop_reason: str | None = saved.get("stop_reason")
-        self.kept = {"bounds": saved.get("bounds")}
         if "model" in saved:
             network.model.load_state_dict(saved["model"])
         if "optimizer" in saved:
@@ -52,10 +55,9 @@ class Training:
 
     def run(
         self,
-        checkpoint: Path,
+        save: Callable[[State], None],
         on_step: Callable[[], None],
         on_epoch: Callable[[Row], None] = lambda row: None,
-        on_checkpoint: Callable[[], None] = lambda: None,
     ) -> None:
         last_saved = time.monotonic()
         while self.stop_reason is None:
@@ -68,8 +70,7 @@ class Training:
                 self.stop_reason = self._reason_to_stop(row)
             due = self.stop_reason or time.monotonic() - last_saved >= CHECKPOINT_SECONDS
             if due and self.network.world.is_leader:
-                save_state(checkpoint, self._state())
-                on_checkpoint()
+                save(self.state())
                 last_saved = time.monotonic()
 
     def _run_epoch(self, epoch: int, on_step: Callable[[], None]) -> Row:
@@ -81,21 +82,26 @@ class Training:
         network.world.share_buffers(network.model)
         scores = {key: value for key, value in trained.items() if key.startswith("train_")}
         for name, split in network.data.splits.items():
-            if name != "train":
+            # A goal is judged at the epoch's last weights, not by the mean along the way.
+            if name != "train" or self.config.trainer.error_goal:
                 scores |= network.evaluate(name, split)
         losses = {key: value for key, value in scores.items() if key.endswith("_loss")}
-        return {"epoch": epoch} | losses | scores | trained | self.stepper.extra_columns()
+        rest = {key: value for key, value in trained.items() if key not in scores}
+        return {"epoch": epoch} | losses | scores | rest | self.stepper.extra_columns()
 
     def _reason_to_stop(self, row: Row) -> str | None:
+        goal = self.config.trainer.error_goal
+        if goal is not None and row["train_loss"] <= goal:
+            return "goal_met"
         if self.stepper.stop_reason:
             return self.stepper.stop_reason
         return "max_iterations" if row["epoch"] >= self.config.trainer.epochs else None
 
-    def _state(self) -> State:
+    def state(self) -> State:
         """A run that has ended keeps its weights and drops the optimizer's state."""
         weights = {name: value.cpu() for name, value in self.network.model.state_dict().items()}
         state = {"model": weights, "history": self.history, "stop_reason": self.stop_reason}
-        return state | self.kept | ({} if self.stop_reason else self.stepper.state_dict())
+        return state | ({} if self.stop_reason else self.stepper.state_dict())
 
 
 def _diverged(row: Row) -> bool:

@@ -8,7 +8,7 @@ from bsbench.progress import Progress, note
 from bsbench.runs.files import append_csv, write_csv
 from bsbench.runs.folder import RunFolder
 from bsbench.runs.outcome import describe_scores
-from bsbench.training.checkpoint import load_state, save_state
+from bsbench.training.checkpoint import State, load_state, save_state
 from bsbench.training.loop import Row, Training
 from bsbench.training.network import Network, initial_model
 from bsbench.training.range_test import run_range_test, with_bounds
@@ -41,21 +41,22 @@ def run_single(job: Job, folder: RunFolder, world: World) -> None:
         if world.is_leader:
             save_state(folder.checkpoint, saved)
 
-    config = with_bounds(config, saved.get("bounds"))
+    bounds = saved.get("bounds")
+    config = with_bounds(config, bounds)
     training = Training(fresh_network(), config, config.seed, saved)
     del saved  # it holds a second copy of the weights
     record(
         parameters=sum(weight.numel() for weight in training.network.model.parameters()),
         **config.optimizer.model_dump(include={"min_lr", "max_lr"}),
     )
-    _train(training, folder)
+    _train(training, folder, bounds)
     if training.stop_reason == "diverged":
         record(status="diverged", diverged_epoch=len(training.history) + 1)
     else:
         record(status="finished", stop_reason=training.stop_reason)
 
 
-def _train(training: Training, folder: RunFolder) -> None:
+def _train(training: Training, folder: RunFolder, bounds: tuple[float, float] | None) -> None:
     is_leader, history = training.network.world.is_leader, training.history
     epochs, steps = training.config.trainer.epochs, training.stepper.steps_per_epoch
 
@@ -65,6 +66,10 @@ def _train(training: Training, folder: RunFolder) -> None:
         folder.update_summary(
             **latest, total_seconds=seconds, progress=f"epoch {len(history)}/{epochs}"
         )
+
+    def save(state: State) -> None:
+        save_state(folder.checkpoint, state | {"bounds": bounds})
+        record_progress()
 
     def log(row: Row) -> None:
         if is_leader:
@@ -79,4 +84,4 @@ def _train(training: Training, folder: RunFolder) -> None:
         write_csv(folder.metrics, history)  # the log may be ahead of the checkpoint, or torn
         record_progress()
     with Progress("training", epochs * steps, len(history) * steps, shown=is_leader) as progress:
-        training.run(folder.checkpoint, progress.advance, log, record_progress)
+        training.run(save, progress.advance, log)
