@@ -30,14 +30,14 @@ def describe_result(summary: Summary) -> str:
         return str(summary.get("error"))
     if summary.get("status") == "diverged":
         epoch = summary.get("diverged_epoch")
-        return f"diverged in epoch {epoch}" if epoch else "every network diverged"
+        return f"diverged in epoch {epoch}" if epoch else "a network diverged"
     if summary.get("command") == "lr-range-test" and "max_lr" in summary:
         return f"min_lr {summary['min_lr']:g}, max_lr {summary['max_lr']:g}"
     parts = [describe_scores(summary)]
     if summary.get("success_rate") is not None:
         parts.append(f"goal met {summary['success_rate']:.1%}")
-    if summary.get("diverged_networks"):
-        parts.append(f"{summary['diverged_networks']} networks diverged")
+    if "median_evaluations" in summary:
+        parts.append(f"median {summary['median_evaluations']:g} evaluations")
     if summary.get("stop_reason") in ("stationary", "line_search_failed"):
         parts.append(f"{summary['stop_reason']} after {summary['epoch']} iterations")
     if summary.get("status") != "finished" and summary.get("progress"):

@@ -14,7 +14,7 @@ import yaml
 
 from bsbench import interrupts
 from bsbench.config.plan import Job
-from bsbench.config.schema import Config
+from bsbench.config.schema import Config, TableData
 from bsbench.data.catalog import source_for
 from bsbench.errors import InputError, RunError
 from bsbench.progress import note, short_path
@@ -23,6 +23,7 @@ from bsbench.runs.folder import BusyError, RunFolder, Summary
 from bsbench.runs.identity import REVISION, run_name
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.rerun import adopt_finished_rerun
+from bsbench.study.run import run_study
 from bsbench.training.devices import Hardware, prepare_process, resolve_hardware, torchrun_size
 from bsbench.training.ranks import lead_torchrun, run_in_ranks
 from bsbench.training.single import run_single
@@ -95,7 +96,9 @@ def _work(job: Job, folder: RunFolder, hardware: Hardware, slots: Sequence[int])
     if hardware.accelerator == "cuda":
         torch.cuda.set_device(devices[0])
     try:
-        if torchrun_size():
+        if isinstance(job.config.dataset, TableData):
+            run_study(job, folder, devices)
+        elif torchrun_size():
             lead_torchrun(partial(run_single, job, folder), hardware.accelerator)
         elif hardware.count > 1:
             run_in_ranks(partial(run_single, job, folder), devices)

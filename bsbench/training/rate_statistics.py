@@ -15,14 +15,16 @@ QUANTILES = {
 SAMPLE_SIZE = 50_000  # the shares count every element; the quantiles use about this many
 
 
-def rate_statistics(optimizer: torch.optim.Optimizer) -> dict[str, float]:
+def rate_statistics(
+    optimizer: torch.optim.Optimizer, sample_size: int = SAMPLE_SIZE
+) -> dict[str, float]:
     """Extra columns for metrics.csv, as of the latest step. Only Bsadam has any."""
     if not isinstance(optimizer, Bsadam):
         return {}
     phase, lower, upper = optimizer.last_bounds()
     below, above, sample = 1.0, 0.0, np.array([lower])
     if phase < 3:
-        below, above, sample = _measure(optimizer, lower, upper)
+        below, above, sample = _measure(optimizer, lower, upper, sample_size)
     quantiles = np.quantile(sample.astype(float).clip(lower, upper), list(QUANTILES.values()))
     return {
         "phase": phase,
@@ -34,7 +36,9 @@ def rate_statistics(optimizer: torch.optim.Optimizer) -> dict[str, float]:
     }
 
 
-def _measure(optimizer: Bsadam, lower: float, upper: float) -> tuple[float, float, np.ndarray]:
+def _measure(
+    optimizer: Bsadam, lower: float, upper: float, sample_size: int
+) -> tuple[float, float, np.ndarray]:
     elements = sum(state["exp_avg"].numel() for state in optimizer.state.values() if state)
     generator = torch.Generator().manual_seed(0)  # its own, so that measuring changes no run
     counts, samples = [], []
@@ -42,8 +46,8 @@ def _measure(optimizer: Bsadam, lower: float, upper: float) -> tuple[float, floa
         counts.append(
             torch.stack([(rates < lower).count_nonzero(), (rates > upper).count_nonzero()])
         )
-        if elements > SAMPLE_SIZE:
-            size = round(rates.numel() * SAMPLE_SIZE / elements)
+        if elements > sample_size:
+            size = round(rates.numel() * sample_size / elements)
             picks = torch.randint(rates.numel(), (size,), generator=generator)
             rates = rates.take(picks.to(rates.device))
         samples.append(rates.flatten())
