@@ -11,6 +11,7 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from bsbench.optim import bsadam_update
 from bsbench.optim.bound_schedule import RAMPS, Bounds, bounds_at
+from bsbench.optim.bsadam_fused import update_fused
 
 Group = dict[str, Any]
 
@@ -121,7 +122,9 @@ class Bsadam(Optimizer):
                 [self.state[weight]["exp_avg"] for weight in members],
                 [self.state[weight]["exp_avg_sq"] for weight in members],
             )
-            if device.type == "cpu":
+            if group["fused"]:
+                update = update_fused
+            elif device.type == "cpu":
                 update = bsadam_update.update_one_by_one
             else:
                 update = bsadam_update.update_foreach

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -40,7 +40,9 @@ class Descent(NamedTuple):
     restarted: NDArray[np.bool_]  # the rule pointed uphill, so the direction is −g
 
     def select(self, rows: Rows) -> "Descent":
-        return Descent(*(field[rows] for field in self))  # type: ignore[index, arg-type]
+        index = torch.from_numpy(rows).to(self.weights.device)
+        fields: list[Any] = [tensor.index_select(0, index) for tensor in self[:3]]
+        return Descent(*fields, *(numbers[rows] for numbers in self[3:]))
 
     def gradient_norms(self) -> Floats:
         return on_host(torch.linalg.vector_norm(self.gradients, dim=1))

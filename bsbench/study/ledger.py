@@ -45,7 +45,7 @@ class Ledger:
         self.gradient_norms, self.evaluations, self.restarts = self.table[:, -3:].T
         self.iterations, self.seconds = np.zeros(count, int), np.zeros(count)
         self.statuses = np.full(count, "running", object)
-        self.final_weights = weights.clone()
+        self.final_weights = weights.numpy().copy()
         self.epochs: list[Row] = []
         self.clock, self.seconds_logged = time.thread_time(), 0.0
 
@@ -71,7 +71,7 @@ class Ledger:
         if ended.any():
             for status, holds in reversed(list(endings.items())):
                 self.statuses[networks[holds]] = status
-            self.final_weights[networks[ended]] = weights[ended]
+            self.final_weights[networks[ended]] = weights.numpy()[ended]
         return np.flatnonzero(~ended)
 
     def errors(self, networks: Rows) -> Floats:

@@ -4,12 +4,13 @@ import statistics
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from bsbench import interrupts
 from bsbench.config.plan import Job
@@ -30,9 +31,11 @@ from bsbench.training.world import World
 
 SECONDS_BETWEEN_SAVES = 1.0  # blocks that are quicker than this share a checkpoint
 
+Results = Generator[Trained, None, None]
 
-def run_study(job: Job, folder: RunFolder, devices: Sequence[torch.device]) -> None:
-    config, source, world = job.config, source_for(job.config), World(devices[0])
+
+def run_study(job: Job, folder: RunFolder, device: torch.device) -> None:
+    config, source, world = job.config, source_for(job.config), World(device)
     [first] = members(config, source.arrays["labels"], range(1))
 
     def first_network() -> Network:
@@ -51,7 +54,7 @@ def run_study(job: Job, folder: RunFolder, devices: Sequence[torch.device]) -> N
 
     study = Study(with_bounds(config, saved.get("bounds")), folder, saved)
     folder.update_summary(**study.config.optimizer.model_dump(include={"min_lr", "max_lr"}))
-    folder.update_summary(status=study.run(devices))
+    folder.update_summary(status=study.run(device))
 
 
 class Study:
@@ -66,13 +69,14 @@ class Study:
         self.under_way: State = saved.get("under_way", {})  # of a network that trains alone
         self.last_saved = time.monotonic()
 
-    def run(self, devices: Sequence[torch.device]) -> str:
+    def run(self, device: torch.device) -> str:
         """Returns the run's status."""
         if self.networks:
             note(f"Resuming after network {len(self.networks)}.")
         with Progress("training", self.total, len(self.networks), unit="network") as progress:
-            train = self._in_blocks if can_train_together(self.config) else self._one_at_a_time
-            with closing(train(devices, progress)) as results:  # type: ignore[type-var]
+            together = device.type == "cpu" and can_train_together(self.config)
+            results = self._in_blocks() if together else self._one_at_a_time(device, progress)
+            with closing(results):
                 for trained in results:
                     # A mean over the surviving networks would flatter the optimizer.
                     if any(row["status"] == "diverged" for row in trained.networks):
@@ -87,9 +91,7 @@ class Study:
         self._save()
         return "finished"
 
-    def _one_at_a_time(
-        self, devices: Sequence[torch.device], progress: Progress
-    ) -> Iterator[Trained]:
+    def _one_at_a_time(self, device: torch.device, progress: Progress) -> Results:
         def save(state: State) -> None:
             self.under_way = state
             self._save_if_due()
@@ -100,15 +102,15 @@ class Study:
 
         numbers = range(len(self.networks), self.total)
         for member in members(self.config, self.source.arrays["labels"], numbers):
-            network = member_network(self.config, self.source, member, World(devices[0]))
+            network = member_network(self.config, self.source, member, World(device))
             yield train_alone(self.config, network, member, self.under_way, save, show)
 
-    def _in_blocks(self, devices: Sequence[torch.device], _: Progress) -> Iterator[Trained]:
+    def _in_blocks(self) -> Results:
         """Fixed blocks on one thread each, so that no result depends on the number of cores."""
         assert isinstance(self.config.dataset, UciData)
         size, threads = self.config.dataset.block_size, torch.get_num_threads()
         # Threads only get in each other's way on small blocks, which are mostly Python.
-        workers = max(threads if devices[0].type == "cpu" and size >= 10 else 1, len(devices))
+        workers = threads if size >= 10 else 1
         stopping = threading.Event()
 
         def check() -> None:
@@ -117,19 +119,20 @@ class Study:
                 raise KeyboardInterrupt
 
         pending: deque[Future[Trained]] = deque()
+        blas_limit = threadpool_limits(1, "blas")
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
             for start in range(len(self.networks), self.total, size):
                 numbers = range(start, min(start + size, self.total))
-                device = devices[start // size % len(devices)]
                 pending.append(
-                    pool.submit(train_together, self.config, self.source, numbers, device, check)
+                    pool.submit(train_together, self.config, self.source, numbers, check)
                 )
             while pending:
                 yield pending.popleft().result()
         finally:
             stopping.set()
             pool.shutdown(cancel_futures=True)
+            blas_limit.restore_original_limits()
             torch.set_num_threads(threads)
 
     def _save_if_due(self) -> None:

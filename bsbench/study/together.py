@@ -34,19 +34,15 @@ def can_train_together(config: Config) -> bool:
 
 
 def train_together(
-    config: Config,
-    source: Source,
-    numbers: range,
-    device: torch.device,
-    on_epoch: Callable[[], None] = lambda: None,
+    config: Config, source: Source, numbers: range, on_epoch: Callable[[], None] = lambda: None
 ) -> Trained:
     assert isinstance(config.model, Mlp)
     team = list(members(config, source.arrays["labels"], numbers))
-    block = Block(source, [member.rows for member in team], config.model.hidden, device)
-    weights = torch.from_numpy(nguyen_widrow(block.widths, [m.seed for m in team])).to(device)
-    ledger = Ledger(block.columns, weights)
+    block = Block(source, [member.rows for member in team], config.model.hidden)
     train = _conjugate_gradient if isinstance(config.optimizer, CgConfig) else _first_order
-    with torch.no_grad():
+    with torch.inference_mode():
+        weights = torch.from_numpy(nguyen_widrow(block.widths, [m.seed for m in team]))
+        ledger = Ledger(block.columns, weights)
         train(config, block, weights, ledger, on_epoch)
 
     kept = sum(member.simulation == 0 for member in team)
@@ -143,7 +139,7 @@ def _keep_rows(optimizer: torch.optim.Optimizer, weights: Tensor, rows: Rows) ->
     weights.grad, weights.data = None, weights[rows]
 
 
-def _state_dict(widths: list[int], weights: Tensor) -> dict[str, Tensor]:
+def _state_dict(widths: list[int], weights: Floats) -> dict[str, Tensor]:
     model = mlp(widths[0], widths[-1], widths[1:-1], "logistic").double()
-    torch.nn.utils.vector_to_parameters(weights.cpu().clone(), model.parameters())
+    torch.nn.utils.vector_to_parameters(torch.tensor(weights), model.parameters())
     return dict(model.state_dict())

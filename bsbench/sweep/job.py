@@ -97,7 +97,7 @@ def _work(job: Job, folder: RunFolder, hardware: Hardware, slots: Sequence[int])
         torch.cuda.set_device(devices[0])
     try:
         if isinstance(job.config.dataset, TableData):
-            run_study(job, folder, devices)
+            run_study(job, folder, devices[0])
         elif torchrun_size():
             lead_torchrun(partial(run_single, job, folder), hardware.accelerator)
         elif hardware.count > 1:

@@ -54,9 +54,11 @@ def resolve_hardware(config: Config) -> Hardware:
         )
 
     count = config.trainer.devices
+    if is_table:
+        return Hardware(accelerator, 1)  # its blocks use every core, and need no DDP
     if count == "all":
         count = present.get(accelerator, 1)
-    if (started := torchrun_size()) and not is_table:
+    if started := torchrun_size():
         count = started
     elif count > present.get(accelerator, count):
         raise InputError(

@@ -2,7 +2,7 @@
 dataset:
   name: ecoli
   folds: 4
-  block_size: 200
+  block_size: 400
 trainer:
   epochs: 2000
   batch_size: null

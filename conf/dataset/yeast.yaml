@@ -2,7 +2,7 @@
 dataset:
   name: yeast
   folds: 10
-  block_size: 100
+  block_size: 50
 trainer:
   epochs: 2000
   batch_size: null
