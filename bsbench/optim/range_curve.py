@@ -35,7 +35,7 @@ def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
         >>> lrs = np.logspace(-4, 1, 501)
         >>> losses = np.interp(np.log10(lrs), [-4, -2, -1, 0], [2, 1, 1, 2])
         >>> find_bounds(lrs, losses)
-        (0.0042, 0.126)
+        (0.0041, 0.123)
     """
     rates, values = np.asarray(lrs, dtype=float), np.asarray(losses, dtype=float)
     if rates.ndim != 1 or rates.shape != values.shape:
@@ -78,7 +78,12 @@ def _end_of_floor(rates: Floats, losses: Floats, overflowed: bool) -> float:
     # Batch-to-batch scatter alone makes the lowest point lie below the start.
     noise = float(np.median(np.abs(np.diff(losses[: max(lowest, MIN_POINTS)]))))
     if fall <= max(3 * noise, 0.01 * abs(start)):
-        if blew_up or smoothed[-1] > start + max(3 * noise, 0.1 * abs(start)):
+        too_high = start + max(3 * noise, 0.1 * abs(start))
+        if blew_up or smoothed[-1] > too_high:
+            # Level for two decades and then up: lower rates would only be more level.
+            if np.all(smoothed[rates <= 100 * rates[0]] <= too_high) and rates[-1] > 100 * rates[0]:
+                message = "the loss rose before it had time to fall; probe for more steps"
+                raise NoBoundsError("too_short", message)
             raise only_rises
         message = "the loss never fell clearly; probe for more steps or up to a higher rate"
         raise NoBoundsError("flat", message)

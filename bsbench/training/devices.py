@@ -38,9 +38,13 @@ def torchrun_size() -> int | None:
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 
+def count_devices() -> dict[str, int]:
+    return {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+
+
 def resolve_hardware(config: Config) -> Hardware:
     is_table = isinstance(config.dataset, TableData)
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    present = count_devices()
     accelerator: str = config.trainer.accelerator
     if accelerator == "auto":
         # A table's networks are too small to gain from a GPU.

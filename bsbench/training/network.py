@@ -1,7 +1,8 @@
 """A model on its device, and the losses and scores that it gives."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -64,6 +65,22 @@ def perplexity(mean_loss: float) -> float:
         return math.inf
 
 
+@contextmanager
+def _lone_example(model: nn.Module) -> Iterator[None]:
+    """BatchNorm refuses one value per channel. Use its running statistics rather than drop it."""
+
+    def choose_mode(norm: nn.Module, inputs: tuple[Tensor]) -> None:
+        norm.train(inputs[0].numel() > inputs[0].shape[1])
+
+    local = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+    with ExitStack() as undo:
+        for module in model.modules():
+            if isinstance(module, local) and module.training:
+                undo.enter_context(module.register_forward_pre_hook(choose_mode))
+                undo.callback(module.train)
+        yield
+
+
 class Network:
     def __init__(self, model: nn.Module, config: Config, data: Dataset, world: World) -> None:
         if world.size > 1 and world.device.type == "cuda":
@@ -92,11 +109,12 @@ class Network:
 
     def score(self, module: Callable[[Tensor], Tensor], batch: Batch) -> tuple[Tensor, Tensor]:
         """The summed loss and the logits of this rank's part of a batch."""
-        if self.trainer.precision == "bf16":
-            with torch.autocast(self.world.device.type, torch.bfloat16):
-                logits = module(batch.inputs).float()
-        else:
-            logits = module(batch.inputs)
+        with _lone_example(self.model) if len(batch.targets) == 1 else nullcontext():
+            if self.trainer.precision == "bf16":
+                with torch.autocast(self.world.device.type, torch.bfloat16):
+                    logits = module(batch.inputs).float()
+            else:
+                logits = module(batch.inputs)
         return self.data.summed_loss(logits, batch.targets), logits
 
     @torch.no_grad()

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+EXPERIMENTS := $(basename $(notdir $(wildcard conf/experiment/*.yaml)))
+
+.PHONY: install demo test lint bench $(EXPERIMENTS)
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/bsbench train -m optimizer=bsadam,sgdm,adagrad,adam seed=0,1,2 output_dir=results/runs/demo
+	$(BIN)/bsbench train -m dataset=iris optimizer=pr,pr+,mpr+ simulations=20 output_dir=results/runs/demo
+	$(BIN)/bsbench report results/runs/demo
+
+test: install
+	$(BIN)/pytest $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+# Some suites only: make bench ARGS="step study"
+bench: install
+	$(BIN)/python -m scripts.bench $(ARGS)
+
+# Scaled down: make bsadam-mnist ARGS="trainer.epochs=10 seed=0"
+$(EXPERIMENTS): install
+	$(BIN)/bsbench train -m experiment=$@ output_dir=results/runs/$@ $(ARGS)
+	$(BIN)/bsbench report results/runs/$@

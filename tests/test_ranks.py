@@ -1,0 +1,123 @@
+"""Several real processes, over gloo."""
+
+import os
+import shlex
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from support import BOUNDS, alive, jobs_of, runs_in, wait_until
+from torch import nn
+
+from bsbench.cli import main
+from bsbench.data.catalog import source_for
+from bsbench.data.splits import split_source
+from bsbench.errors import RunError
+from bsbench.runs.folder import RunFolder
+from bsbench.training.loop import Training
+from bsbench.training.network import Network
+from bsbench.training.range_test import probe
+from bsbench.training.ranks import run_in_ranks
+from bsbench.training.single import run_single
+from bsbench.training.world import World
+
+CPU = torch.device("cpu")
+# Batches of 50, 50 and 1: uneven shares, and ranks with nothing. There are 7 test rows.
+UNEVEN = "dataset.limit_train=101 trainer.batch_size=50 dataset.limit_test=7 trainer.epochs=3"
+LINES = [
+    "optimizer=sgdm model=cnn dataset.augment=true",
+    BOUNDS,
+    "optimizer=mpr+",
+    "range_test.steps=300",
+]
+
+
+def run_all(jobs, folder, world):
+    """One start-up for several runs."""
+    for number, job in enumerate(jobs):
+        run = RunFolder(Path(folder, str(number)))
+        if world.is_leader:
+            run.path.mkdir(parents=True)
+            run.update_summary(status="running")
+        run_single(job, run, world)
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_ranks_equal_one_process(ranks):
+    jobs = [job for line in LINES for job in jobs_of(f"{UNEVEN} {line}")]
+    run_all(jobs, "one", World(CPU))
+    run_in_ranks(partial(run_all, jobs, "many"), [CPU] * ranks)
+    *pairs, probed = zip(runs_in("one"), runs_in("many"), strict=True)
+    for one, many in pairs:
+        pd.testing.assert_frame_equal(one.metrics, many.metrics, rtol=2e-3, atol=1e-3)
+        torch.testing.assert_close(
+            one.checkpoint["model"], many.checkpoint["model"], rtol=0, atol=1e-4
+        )
+    pd.testing.assert_frame_equal(*(run.table("range_test.csv")[:120] for run in probed), rtol=1e-3)
+
+
+def train_and_probe(configs, world):
+    def network(config):
+        torch.manual_seed(0)
+        layers = nn.Flatten(), nn.Linear(64, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 10)
+        data = split_source(source_for(config), config.dataset, world.device)
+        return Network(nn.Sequential(*layers), config, data, world)
+
+    states = []
+    for config in configs:
+        training = Training(network(config), config, 0, {})
+        training.run(lambda _: None, lambda: None)
+        states.append(training.network.model.state_dict())
+    spoiled = network(configs[0])
+    if world.rank == 1:
+        steps = iter([1, 1, 1, float("nan")])
+        spoiled.model.register_forward_hook(lambda _, __, logits: logits * next(steps))
+    rates, _ = probe(spoiled, configs[0], [0.01] * 10)
+    torch.save({"states": states, "steps": len(rates)}, f"rank{world.rank}.pt")
+
+
+def test_ranks_agree_with_batch_norm_and_dropout_and_stop_together():
+    configs = [job.config for job in jobs_of(f"{UNEVEN} optimizer=adam,pr+")]
+    run_in_ranks(partial(train_and_probe, configs), [CPU] * 2)
+    first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert first["steps"] == 4
+
+
+def crash(how, world):
+    if world.rank == 1:
+        if how == "exit":
+            os._exit(7)
+        raise ZeroDivisionError("the real cause")
+    world.add_up(torch.zeros(1))
+
+
+@pytest.mark.parametrize("how, message", [("raise", "the real cause"), ("exit", "exit status 7")])
+def test_crashed_rank_ends_the_run_with_its_error(how, message):
+    with pytest.raises(RunError, match=f"Rank 1.*{message}"):
+        run_in_ranks(partial(crash, how), [CPU] * 2)
+
+
+def test_sweep_of_ddp_jobs_and_the_same_under_torchrun(bench):
+    sweep = f"train -m {UNEVEN} optimizer=adam,pr trainer.devices=2"
+    assert main(shlex.split(sweep)) == 0
+    assert [run.summary["world_size"] for run in runs_in()] == [2, 2]
+
+    torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d"
+    torchrun += " --rdzv-endpoint=127.0.0.1:0 --local-addr=127.0.0.1 -m bsbench"
+    result = bench.in_new_process(f"{sweep} output_dir=torchrun", torchrun.split())
+    assert result.status == 0 and result.out.count("2 finished") == 1, result
+    for one, other in zip(runs_in(), runs_in("torchrun"), strict=True):
+        assert one.path.name == other.path.name
+        pd.testing.assert_frame_equal(one.metrics, other.metrics)
+
+
+def test_ranks_die_with_a_killed_parent(bench):
+    process = bench.start("train optimizer=adam trainer.epochs=100000 trainer.devices=2")
+    wait_until(lambda: any(Path().glob("results/runs/*/metrics.csv")))
+    bench.children += (family := process.children(recursive=True))
+    process.kill()
+    wait_until(lambda: not any(map(alive, family)), seconds=10)
+    assert "1 died" in bench("runs").out
