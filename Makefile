@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/bsbench report results/runs/demo
 
 test: install
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

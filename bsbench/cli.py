@@ -149,6 +149,18 @@ def _runs(arguments: list[str]) -> int:
     return 0
 
 
+def _report(arguments: list[str]) -> int:
+    parser = Parser("report", usage.REPORT)
+    parser.add_argument("dir", nargs="?", type=Path, default=DEFAULT_RUNS, help="%(default)s")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: DIR/report")
+    options = parser.parse_args(arguments)
+
+    from bsbench.report.write import write_report
+
+    print(write_report(options.dir, options.out or options.dir / "report"))
+    return 0
+
+
 def _download(arguments: list[str]) -> int:
     parser = Parser(
         "download",
@@ -176,6 +188,7 @@ def _download(arguments: list[str]) -> int:
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "train": partial(_run_jobs, "train", usage.TRAIN),
     "lr-range-test": partial(_run_jobs, "lr-range-test", usage.RANGE_TEST),
+    "report": _report,
     "runs": _runs,
     "download": _download,
 }

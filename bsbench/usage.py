@@ -42,6 +42,15 @@ examples:
   bsbench lr-range-test range_test.mode=linear range_test.end_lr=2
 """
 
+REPORT = """\
+Turn a folder of runs into one HTML page, tables (Markdown, CSV, LaTeX) and
+figures (PNG, PDF), and print the main table.
+
+examples:
+  bsbench report
+  bsbench report results/runs/bsadam-mnist --out paper/results
+"""
+
 COMMON_KEYS = """\
 common keys (--cfg job shows them all):
   seed, data_dir, output_dir, force, simulations

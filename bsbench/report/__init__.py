@@ -1,0 +1,1 @@
+"""Run folders to tables, figures and one page. Nothing here imports torch."""

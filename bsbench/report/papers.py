@@ -1,0 +1,28 @@
+"""The papers' tasks and claims, and how runs measure up to the papers' scale."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bsbench.report.load import Settings
+
+PAPERS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+LIMITS = ("dataset.limit_train", "dataset.limit_test")
+
+
+def matches(settings: Settings, wanted: Settings) -> bool:
+    return all(settings.get(key) == value for key, value in wanted.items())
+
+
+def paper_task(settings: Settings) -> dict[str, Any] | None:
+    return next((task for task in PAPERS["tasks"] if matches(settings, task["is"])), None)
+
+
+def reductions(settings: Settings) -> list[str]:
+    """In what ways a task is smaller than the whole data set, or than the paper's."""
+    ways = [f"{key}={settings[key]}" for key in LIMITS if key in settings]
+    for key, full in (paper_task(settings) or {}).get("scale", {}).items():
+        if settings[key] < full:
+            ways.append(f"{settings[key]} of the paper's {full} {key.rpartition('.')[2]}")
+    return ways

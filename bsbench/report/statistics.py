@@ -1,0 +1,56 @@
+"""Means with 95% intervals, and performance profiles."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, stdtrit
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float  # like `high`, NaN with fewer than two values
+    high: float
+    count: int  # type: ignore[assignment]
+
+    def times(self, factor: float) -> "Interval":
+        low, high = sorted([self.low * factor, self.high * factor])
+        return Interval(self.mean * factor, low, high, self.count)
+
+
+def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Interval:
+    """Student's t interval.
+
+    Cross-validation reuses its rows, so that more repeats cannot shrink the error to zero. For
+    Nadeau and Bengio's correction of that, `overlap` is test rows over training rows.
+    """
+    sample = np.asarray(values, dtype=float)
+    count = len(sample)
+    mean = float(sample.mean()) if count else math.nan
+    if count < 2 or not math.isfinite(mean):
+        return Interval(mean, math.nan, math.nan, count)
+    half = stdtrit(count - 1, 0.975) * math.sqrt(sample.var(ddof=1) * (1 / count + overlap))
+    return Interval(mean, mean - half, mean + half, count)
+
+
+def share_interval(hits: int, count: int) -> Interval:
+    """Clopper and Pearson's interval."""
+    low = betaincinv(hits, count - hits + 1, 0.025) if hits else 0.0
+    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1.0
+    return Interval(hits / count, low, high, count)
+
+
+def performance_profiles(costs: NDArray) -> list[tuple[NDArray, NDArray]]:
+    """Dolan and Moré's, from [instance, solver] costs in which a miss is infinite.
+
+    Per solver: the factors τ at which its curve steps up, and the share of all instances that it
+    solves within τ times the best cost.
+    """
+    with np.errstate(invalid="ignore"):
+        ratios = costs / costs.min(axis=1, keepdims=True)
+    profiles = []
+    for column in ratios.T:
+        factors, counts = np.unique(column[np.isfinite(column)], return_counts=True)
+        profiles.append((factors, counts.cumsum() / len(costs)))
+    return profiles
