@@ -7,7 +7,7 @@ import pytest
 import torch
 from support import Bench, runs_in
 
-from bsbench.data.catalog import READERS, read_source
+from bsbench.data.catalog import READERS, own_sources, read_source
 from bsbench.data.sources import Source
 from bsbench.training import checkpoint
 
@@ -48,6 +48,7 @@ def isolated(tmp_path, monkeypatch, dead_port, request):
         monkeypatch.setattr("bsbench.training.devices.count_devices", lambda: {"cuda": 0, "mps": 0})
     yield
     read_source.cache_clear()
+    own_sources.clear()
 
 
 @pytest.fixture

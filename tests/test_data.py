@@ -185,7 +185,7 @@ def test_every_token_is_predicted_once_from_the_one_before(length):
     seen = []
     for batch in TextSplit(torch.arange(length), window=3).batches(5, Shard()):
         real = batch.targets != PADDING
-        assert batch.count == real.sum()
+        assert batch.size == real.sum()
         assert torch.equal(batch.inputs.flatten()[real] + 1, batch.targets[real])
         seen += batch.targets[real].tolist()
     assert sorted(seen) == list(range(1, length))

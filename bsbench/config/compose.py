@@ -101,11 +101,26 @@ def settings_of(composed: DictConfig) -> dict[str, Any]:
     keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
     try:
         job = OmegaConf.masked_copy(composed, keys)
-        return cast(dict, OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+        settings = cast(dict, OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is required; add {error.full_key}=...") from None
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    for group in "optimizer", "model":
+        if isinstance(settings[group], dict) and "_target_" in settings[group]:
+            _complete_custom(settings, group, composed.hydra.runtime.choices[group])
+    return settings
+
+
+def _complete_custom(settings: dict[str, Any], group: str, option: str) -> None:
+    """So that an option file of the user's needs nothing but a `_target_`."""
+    section = settings[group]
+    class_name = str(section["_target_"]).rpartition(".")[2]
+    name = section.get("name") or (class_name if option == "custom" else option)
+    ours = {path.stem for path in (CONF / group).iterdir()}
+    section["name"] = f"custom-{name}" if name in ours else name  # it must not pass for ours
+    if group == "optimizer":
+        section.setdefault("weight_decay", settings["recipe"]["weight_decay"])
 
 
 def quoted(key: str, value: str) -> str:

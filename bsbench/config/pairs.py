@@ -2,7 +2,13 @@
 
 from bsbench.config.schema import AnyData, ImageData, TextData
 
-IMPLIED_MODEL = {"cifar10": "resnet34", "cifar100": "resnet34", "ptb": "lstm"}
+IMPLIED_MODEL = {
+    "cifar10": "resnet34",
+    "cifar100": "resnet34",
+    "ptb": "lstm",
+    "text": "lstm",
+    "image_folder": "cnn",
+}
 IMPLIED_DATASET = {
     "resnet34": "cifar10",
     "densenet121": "cifar10",

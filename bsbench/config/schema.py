@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    Tag,
     field_validator,
     model_validator,
 )
@@ -33,11 +35,20 @@ class Data(Section):
 
 
 class ImageData(Data):
-    name: Literal["digits", "mnist", "cifar10", "cifar100"]
-    path: Location | None = None  # CIFAR only: the user's own files in its binary format
     mean: list[float] | None  # per channel, for pixels in [0, 1]; null: from the training split
     deviation: list[PositiveFloat] | None
     augment: bool  # pad, crop at random and flip
+
+
+class ImageFolderData(ImageData):
+    name: Literal["image_folder"]
+    path: Location  # a subfolder per class, perhaps inside train/ and test/
+    size: Annotated[int, Field(ge=8)]  # images are scaled and centre-cropped to this many pixels
+
+
+class KnownImageData(ImageData):
+    name: Literal["digits", "mnist", "cifar10", "cifar100"]
+    path: Location | None = None  # CIFAR only: the user's own files in its binary format
 
     @model_validator(mode="after")
     def _path_has_a_reader(self) -> Self:
@@ -47,10 +58,18 @@ class ImageData(Data):
 
 
 class TextData(Data):
-    name: Literal["ptb"]
     window: PositiveInt  # steps of backpropagation through time
     limit_train: Annotated[int, Field(ge=2)] | None
     limit_test: Annotated[int, Field(ge=2)] | None
+
+
+class PtbData(TextData):
+    name: Literal["ptb"]
+
+
+class TextFolderData(TextData):
+    name: Literal["text"]
+    path: Location  # holds train.txt, valid.txt and test.txt
 
 
 class TableData(Data):
@@ -60,6 +79,59 @@ class TableData(Data):
 class UciData(TableData):
     name: Literal["iris", "diabetes", "sonar", "yeast", "ecoli"]
     block_size: PositiveInt  # how many networks are trained, and saved, together
+
+
+class CsvData(TableData):
+    """A column goes by its name, or by its number from 1."""
+
+    name: Literal["csv"]
+    path: Location
+    target: str | int | None  # the column of classes; null: the last
+    ignore: list[str | int]  # columns to leave out
+    keep: list[str | int]  # columns to use although they look like IDs
+    categorical: list[str | int]  # columns of numbers that stand for categories
+    missing: list[str | int | float]  # more ways to write a missing value
+    skip_lines: list[PositiveInt]
+    header: bool | None  # null, like the next two: work it out from the file
+    delimiter: Annotated[str, Field(pattern=r"^(tab|space|[^\"])$")] | None
+    decimal: Literal["point", "comma"] | None
+
+    @field_validator("ignore", "keep", "categorical", "missing", "skip_lines", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
+
+
+class Custom(Section):
+    """The user's own class. Keys that we do not know are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str  # what folders and reports call it
+    target: str = Field(alias="_target_")
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return dict(self.model_extra or {})
+
+    @field_validator("target")
+    @classmethod
+    def _dotted_name(cls, value: str) -> str:
+        if not all(map(str.isidentifier, value.split("."))) or "py" in value.split(".")[1:]:
+            raise ValueError(
+                f"_target_={value} must be MODULE.CLASS: mine.Lion for Lion in mine.py"
+            )
+        return value
+
+
+class CustomModel(Custom):
+    pass
+
+
+class CustomOptimizer(Custom):
+    lr: NonNegativeFloat | None = None  # null, like the next: the class's own default
+    weight_decay: NonNegativeFloat | None
+    closure: bool = False  # give `step` a closure, although it does not insist on one
 
 
 class Mlp(Section):
@@ -212,16 +284,32 @@ class Recipe(Section):
     weight_decay: NonNegativeFloat
 
 
-AnyData = ImageData | TextData | UciData
-AnyModel = Mlp | Cnn | DeepCnn | Lstm
-AnyOptimizer = BsadamConfig | SgdConfig | AdagradConfig | RmspropConfig | AdamConfig | CgConfig
+def _is_custom(section: Any) -> str:
+    has_target = isinstance(section, dict) and "_target_" in section
+    return "custom" if has_target or isinstance(section, Custom) else "ours"
+
+
+OwnData = ImageFolderData | TextFolderData | CsvData
+AnyData = KnownImageData | PtbData | UciData | OwnData
+OurModel = Mlp | Cnn | DeepCnn | Lstm
+OurOptimizer = BsadamConfig | SgdConfig | AdagradConfig | RmspropConfig | AdamConfig | CgConfig
+AnyModel = Annotated[
+    Annotated[OurModel, Field(discriminator="name"), Tag("ours")]
+    | Annotated[CustomModel, Tag("custom")],
+    Discriminator(_is_custom),
+]
+AnyOptimizer = Annotated[
+    Annotated[OurOptimizer, Field(discriminator="name"), Tag("ours")]
+    | Annotated[CustomOptimizer, Tag("custom")],
+    Discriminator(_is_custom),
+]
 AnySchedule = PlainSchedule | StepSchedule | OneCycleSchedule
 
 
 class Config(Section):
     dataset: Annotated[AnyData, Field(discriminator="name")]
-    model: Annotated[AnyModel, Field(discriminator="name")]
-    optimizer: Annotated[AnyOptimizer, Field(discriminator="name")]
+    model: AnyModel
+    optimizer: AnyOptimizer
     scheduler: Annotated[AnySchedule | None, Field(discriminator="name")]  # null where unused
     trainer: Trainer
     range_test: RangeTest | None  # null where none runs

@@ -9,7 +9,15 @@ import platformdirs
 from pydantic import ValidationError
 
 from bsbench.config.pairs import models_for
-from bsbench.config.schema import BsadamConfig, CgConfig, Config, ImageData, TableData, TextData
+from bsbench.config.schema import (
+    BsadamConfig,
+    CgConfig,
+    Config,
+    Custom,
+    ImageData,
+    TableData,
+    TextData,
+)
 from bsbench.errors import InputError, suggest
 
 Command = Literal["train", "lr-range-test"]
@@ -44,9 +52,11 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def unknown_key(key: str, settings: Mapping[str, Any]) -> str:
     known = [k for k in flatten(settings) if k != key and not k.startswith((f"{key}.", "recipe."))]
     group, _, leaf = key.rpartition(".")
+    section = settings.get(group)
+    if isinstance(section, Mapping) and "_target_" in section:
+        return f"To give your class that argument, add a plus: +{key}=VALUE"
     if elsewhere := [k for k in known if k.rpartition(".")[2] == leaf]:
         return f"Unknown key {key}. Did you mean {' or '.join(elsewhere)}?"
-    section = settings.get(group)
     if isinstance(section, Mapping):
         owner = f" for {group}={section['name']}" if "name" in section else ""
         siblings = [name for name in section if name not in (leaf, "name")]
@@ -58,8 +68,8 @@ def unknown_key(key: str, settings: Mapping[str, Any]) -> str:
 def _explain(error: Mapping[str, Any], settings: dict[str, Any]) -> str:
     location = list(error["loc"])
     if len(location) > 1 and location[0] in TAGGED_GROUPS:
-        del location[1]  # pydantic puts the option's name here
-    key = ".".join(part for part in location if isinstance(part, str))
+        del location[1 : 3 if location[1] == "ours" else 2]  # pydantic's tags for the option
+    key = ".".join(part for part in location[:2] if isinstance(part, str))
     value = "null" if error["input"] is None else error["input"]
     match error["type"]:
         case "extra_forbidden":
@@ -72,7 +82,7 @@ def _explain(error: Mapping[str, Any], settings: dict[str, Any]) -> str:
             choices = re.findall(r"'(.*?)'", error["ctx"]["expected"])
             return f"{key}={value} is not valid. {suggest(str(value), choices)}"
         case "union_tag_invalid" | "union_tag_not_found":
-            return f"{key}.name cannot be changed; choose an option with {key}=NAME."
+            return f"Choose an option with {key}=NAME, or a class with {key}=custom and a _target_."
         case "path_type":
             return f"{key}={value} is not read as a path; write it as {key}=./{value}"
     return f"{key}={value} is not valid: {error['msg'].replace('Input should', 'it must')}."
@@ -80,7 +90,7 @@ def _explain(error: Mapping[str, Any], settings: dict[str, Any]) -> str:
 
 def _check_combination(config: Config) -> None:
     dataset, trainer = config.dataset, config.trainer
-    if config.model.name not in models_for(dataset):
+    if not isinstance(config.model, Custom) and config.model.name not in models_for(dataset):
         raise InputError(
             f"model={config.model.name} cannot be trained on dataset={dataset.name}. "
             f"Choose from {', '.join(models_for(dataset))}."

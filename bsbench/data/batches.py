@@ -28,7 +28,7 @@ class Shard(NamedTuple):
 class Batch(NamedTuple):
     inputs: Tensor
     targets: Tensor  # flat, one per row of the model's output
-    count: int  # real targets in the whole batch, over all shards
+    size: int  # real targets in the whole batch, over all shards
 
 
 class Split(Protocol):

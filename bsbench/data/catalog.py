@@ -1,12 +1,15 @@
 """Every data set by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
-from bsbench.config.schema import Config
+from bsbench.config.schema import Config, CsvData, ImageFolderData, OwnData
 from bsbench.data import cifar, mnist, ptb, tables
+from bsbench.data.image_folder import read_image_folder
 from bsbench.data.sources import Source
+from bsbench.data.text_folder import read_text_folder
 from bsbench.errors import InputError
 
 READERS: dict[str, Callable[[Path], Source]] = {
@@ -23,16 +26,42 @@ READERS: dict[str, Callable[[Path], Source]] = {
 }
 FORMATS = {"cifar10": cifar.CIFAR10, "cifar100": cifar.CIFAR100}
 
-
-@cache  # a sweep reads each set once
-def read_source(name: str, data_dir: Path, own_files: Path | None = None) -> Source:
-    try:
-        if own_files is not None:
-            return cifar.read_cifar_format(FORMATS[name], own_files)
-        return READERS[name](data_dir)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+own_sources: dict[str, Source] = {}  # by their settings
 
 
 def source_for(config: Config) -> Source:
-    return read_source(config.dataset.name, config.data_dir, getattr(config.dataset, "path", None))
+    dataset = config.dataset
+    if isinstance(dataset, OwnData):
+        unlimited = dataset.replace(limit_train=None, limit_test=None, val_fraction=0.0)
+        key = unlimited.model_dump_json()
+        if key not in own_sources:
+            with _named_if_unreadable():
+                own_sources[key] = _read_own(dataset)
+        return own_sources[key]
+    return read_source(dataset.name, config.data_dir, getattr(dataset, "path", None))
+
+
+@cache  # a sweep reads each set once
+def read_source(name: str, data_dir: Path, own_files: Path | None = None) -> Source:
+    with _named_if_unreadable():
+        if own_files is not None:
+            return cifar.read_cifar_format(FORMATS[name], own_files)
+        return READERS[name](data_dir)
+
+
+def _read_own(dataset: OwnData) -> Source:
+    if isinstance(dataset, CsvData):
+        from bsbench.data.csv_table import read_csv_table  # pandas is slow to import
+
+        return read_csv_table(dataset)
+    if isinstance(dataset, ImageFolderData):
+        return read_image_folder(dataset)
+    return read_text_folder(dataset)
+
+
+@contextmanager
+def _named_if_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error

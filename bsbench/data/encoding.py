@@ -52,10 +52,36 @@ def unit_range(training_rows: NDArray) -> tuple[NDArray, NDArray]:
     return scale, -scale * (low + high) / 2
 
 
+def standardise(features: NDArray, is_numeric: NDArray, training_rows: NDArray) -> NDArray:
+    """Numbers get mean 0 and deviation 1, and categories go one-hot.
+
+    A missing number becomes the mean and a missing category the commonest. A category that no
+    training row has is all zeros.
+    """
+    columns = []
+    for values, numeric in zip(features.T, is_numeric, strict=True):
+        known = values[training_rows]
+        known = known[~np.isnan(known)]
+        if not len(known) or (numeric and known.min() == known.max()):
+            columns.append(np.zeros((len(values), 1), np.float32))
+        elif numeric:
+            scaled = np.nan_to_num((values - known.mean()) / known.std())
+            columns.append(scaled.astype(np.float32)[:, None])
+        else:
+            categories, counts = np.unique(known, return_counts=True)
+            filled = np.nan_to_num(values, nan=categories[counts.argmax()])
+            columns.append(filled[:, None] == categories)
+    return np.concatenate(columns, axis=1, dtype=np.float32)
+
+
 def fold_dataset(source: Source, fold: Fold, config: TableData, device: torch.device) -> Dataset:
     features, labels = source.arrays["features"], source.arrays["labels"]
-    scale, shift = unit_range(features[fold["train"]])
-    encoded = {name: features[rows] * scale + shift for name, rows in fold.items()}
+    if isinstance(config, UciData):
+        scale, shift = unit_range(features[fold["train"]])
+        encoded = {name: features[rows] * scale + shift for name, rows in fold.items()}
+    else:
+        whole = standardise(features, source.arrays["is_numeric"], fold["train"])
+        encoded = {name: whole[rows] for name, rows in fold.items()}
     splits = {
         name: TableSplit(
             torch.from_numpy(encoded[name]).to(device), torch.from_numpy(labels[rows]).to(device)

@@ -13,13 +13,15 @@ class Source:
     """Named arrays. What they hold depends on the kind of data:
 
     - images: `train_images`, `test_images` (uint8 [example, row, column, channel]) and
-      `train_labels`, `test_labels`
+      `train_labels`, `test_labels`; perhaps `val_images` and `val_labels`
     - text: `train`, `val`, `test` (word numbers)
-    - a table: `features` (float64 [row, feature]) and `labels`
+    - a table: `features` (float64 [row, feature]) and `labels`. A user's has `is_numeric` too:
+      its other features are category numbers, and NaN is a missing value.
     """
 
     arrays: dict[str, NDArray]
     classes: int
+    description: str = ""  # of a user's files: what was read
 
     @cached_property
     def fingerprint(self) -> str:

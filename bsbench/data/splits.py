@@ -62,6 +62,8 @@ def _split_images(source: Source, config: ImageData, device: torch.device) -> Da
     parts = {"train": subset("train", train_rows[held_out:])}
     if held_out:
         parts["val"] = subset("train", train_rows[:held_out])
+    elif "val_labels" in source.arrays:
+        parts["val"] = source.arrays["val_images"], source.arrays["val_labels"]
     test_rows = _fixed_sample(len(source.arrays["test_labels"]), config.limit_test)
     parts["test"] = subset("test", test_rows)
 
@@ -102,9 +104,15 @@ def _fixed_sample(size: int, limit: int | None) -> NDArray:
 
 
 def _pixel_statistics(images: NDArray, config: ImageData) -> tuple[NDArray, NDArray]:
-    pixels = (0, 1, 2)
-    mean = np.multiply(config.mean, 255) if config.mean else images.mean(pixels)
-    deviation = np.multiply(config.deviation, 255) if config.deviation else images.std(pixels)
+    mean, deviation = (np.multiply(given or [], 255) for given in (config.mean, config.deviation))
+    if not (config.mean and config.deviation):
+        # Summed by einsum, since std() would first copy every pixel as a float64.
+        pixels = images.reshape(-1, images.shape[-1])
+        own_mean = pixels.mean(0)
+        squares = np.einsum("pc,pc->c", pixels, pixels, dtype=np.float64) / len(pixels)
+        own_deviation = np.sqrt(np.maximum(squares - own_mean**2, 0))
+        mean = mean if config.mean else own_mean
+        deviation = deviation if config.deviation else np.where(own_deviation > 0, own_deviation, 1)
     channels = images.shape[-1]
     if len(mean) != channels or len(deviation) != channels:
         raise InputError(f"dataset.mean and dataset.deviation need {channels} value(s) each.")

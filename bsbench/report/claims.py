@@ -116,5 +116,5 @@ def _shifted(interval: Interval, amount: float) -> Interval:
 
 def _worded(interval: Interval) -> str:
     if math.isnan(interval.low):
-        return f"{interval.mean:.2f} (one seed)" if interval.count else "(no seed in common)"
+        return f"{interval.mean:.2f} (one seed)" if interval.size else "(no seed in common)"
     return f"{interval.mean:.2f} [{interval.low:.2f}, {interval.high:.2f}]"

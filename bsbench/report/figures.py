@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,8 +109,9 @@ class Artist:
         run, colour = group.finished[0], self.colours["bsadam"]
         title = f"{self.title}: {group_labels(self.task)[group]}, seed {run.seed}"
         figure, (rates, clipped) = new_figure(title, 2)
-        log, held = run.metrics, {"drawstyle": "steps-mid"}
-        bands = {"color": colour, "step": "mid", "lw": 0}
+        log = run.metrics
+        held: dict[str, Any] = {"drawstyle": "steps-mid"}
+        bands: dict[str, Any] = {"color": colour, "step": "mid", "lw": 0}
         handles = {
             "5% to 95%": rates.fill_between(
                 log.index, log.rate_q05, log.rate_q95, alpha=0.15, **bands
@@ -154,7 +156,7 @@ class Artist:
         )
         if np.isfinite(worst) and best > worst:
             limits = worst - 0.1 * (best - worst), best + 0.06 * (best - worst)
-            axes.set_ylim(sorted(self.task.sign * limit for limit in limits))
+            axes.set_ylim(*sorted(self.task.sign * limit for limit in limits))
 
 
 def rate_grids(task: Task) -> list[list[Group]]:

@@ -62,7 +62,7 @@ def group_keys(task: Task) -> dict[Group, list[str]]:
         if key.startswith(SHARED)
         and len({g.settings[key] for g in task.groups if key in g.settings}) > 1
     ]
-    keys = {}
+    keys: dict[Group, list[str]] = {}
     for family in task.families.values():
         own = differing_keys([group.settings for group in family])
         for key in own[:]:
@@ -70,7 +70,7 @@ def group_keys(task: Task) -> dict[Group, list[str]]:
             values = {group.settings[key] for group in family if key in group.settings}
             if key.startswith(("scheduler.", "range_test.")) and len(values) == 1:
                 own.remove(key)
-        keys |= dict.fromkeys(family, list(dict.fromkeys(own + across)))
+        keys |= {group: list(dict.fromkeys(own + across)) for group in family}
     return keys
 
 

@@ -106,8 +106,10 @@ def _read(folder: RunFolder, name: str) -> Run:
 
 
 def _read_table(path: Path, needed: Sequence[str], rows: int) -> pd.DataFrame:
+    types: dict[str, type] = defaultdict(lambda: float)
+    types["status"] = str
     try:
-        table = pd.read_csv(path, dtype=defaultdict(lambda: float, status=str))
+        table = pd.read_csv(path, dtype=types)
     except ValueError as error:
         raise ValueError(f"{path.name} cannot be read: {error}") from error
     if missing := [column for column in needed if column not in table]:

@@ -12,11 +12,11 @@ class Interval(NamedTuple):
     mean: float
     low: float  # like `high`, NaN with fewer than two values
     high: float
-    count: int  # type: ignore[assignment]
+    size: int
 
     def times(self, factor: float) -> "Interval":
         low, high = sorted([self.low * factor, self.high * factor])
-        return Interval(self.mean * factor, low, high, self.count)
+        return Interval(self.mean * factor, low, high, self.size)
 
 
 def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Interval:

@@ -10,7 +10,7 @@ from bsbench.report.formats import Table, as_csv
 from bsbench.report.groups import Group, Task
 from bsbench.report.labels import describe_settings, group_keys, group_labels, task_keys, task_title
 from bsbench.report.papers import paper_task, reductions
-from bsbench.report.statistics import Interval
+from bsbench.report.statistics import Interval, mean_interval
 
 Cells = dict[str, str]
 
@@ -20,7 +20,7 @@ def results_table(task: Task, name: str, title: str) -> Table:
     rows = []
     for group in task.shown:
         rival = task.rival(group)
-        lead = task.difference(group, rival) if rival else Interval(*[math.nan] * 3, 0)
+        lead = task.difference(group, rival) if rival else mean_interval([])
         estimate = task.estimate(group)
         cost = _goal_cells(group) if task.has_goal else _curve_cells(task, group, target)
         rows.append(
@@ -132,7 +132,7 @@ def summary_csv(tasks: Sequence[Task]) -> str:
 
 
 def _table(name: str, title: str, rows: list[Cells], note: str = "") -> Table:
-    header = list(max(rows, key=len))
+    header = [*sorted(rows, key=len)[-1]]  # a group without a result has fewer cells
     cells = [[row.get(column, "") for column in header] for row in rows]
     return Table(name, title, header, cells, note).without_empty_columns()
 

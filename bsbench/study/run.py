@@ -26,7 +26,7 @@ from bsbench.study.starts import members
 from bsbench.study.together import can_train_together, train_together
 from bsbench.training.checkpoint import State, load_state, save_state
 from bsbench.training.network import Network
-from bsbench.training.range_test import run_range_test, with_bounds
+from bsbench.training.range_test import bounds_of, run_range_test, with_bounds
 from bsbench.training.world import World
 
 SECONDS_BETWEEN_SAVES = 1.0  # blocks that are quicker than this share a checkpoint
@@ -53,7 +53,7 @@ def run_study(job: Job, folder: RunFolder, device: torch.device) -> None:
         save_state(folder.checkpoint, saved)
 
     study = Study(with_bounds(config, saved.get("bounds")), folder, saved)
-    folder.update_summary(**study.config.optimizer.model_dump(include={"min_lr", "max_lr"}))
+    folder.update_summary(**bounds_of(study.config))
     folder.update_summary(status=study.run(device))
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bsbench.config.schema import CgConfig, Config, Mlp, UciData
+from bsbench.config.schema import CgConfig, Config, Custom, Mlp, UciData
 from bsbench.data.sources import Source
 from bsbench.models.mlp import mlp
 from bsbench.optim.descent import STATIONARY_NORM, Method, begin, iterate, on_host
@@ -28,6 +28,7 @@ def can_train_together(config: Config) -> bool:
         isinstance(config.dataset, UciData)
         and isinstance(config.model, Mlp)
         and config.model.activation == "logistic"
+        and not isinstance(config.optimizer, Custom)
         and config.trainer.clip_norm is None
         and (config.trainer.batch_size is None or isinstance(config.optimizer, CgConfig))
     )

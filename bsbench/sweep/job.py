@@ -15,6 +15,8 @@ import yaml
 from bsbench import interrupts
 from bsbench.config.plan import Job
 from bsbench.config.schema import Config, TableData
+from bsbench.custom.build import check_custom
+from bsbench.custom.fingerprint import code_facts
 from bsbench.data.catalog import source_for
 from bsbench.errors import InputError, RunError
 from bsbench.progress import note, short_path
@@ -37,11 +39,14 @@ def run_job(
     prepare_process()
     config, where = job.config, ""
     try:
+        check_custom(config)
+        code = code_facts(config)
         hardware, source = resolve_hardware(config), source_for(config)
         facts = {
             "accelerator": hardware.accelerator,
             "world_size": hardware.count,
             "data_fingerprint": source.fingerprint,
+            **code,
         }
         folder = RunFolder(config.output_dir / run_name(job, facts))
         where = str(folder.path)
@@ -51,6 +56,8 @@ def run_job(
                 return Outcome("skipped", where, folder.read_summary())
             working = folder.rerun if folder.has_result() else folder
             on_start(working)
+            if source.description:
+                note(source.description)
             _begin(job, working, facts | {"classes": source.classes}, hardware)
             _work(job, working, hardware, slots or range(hardware.count))
             adopt_finished_rerun(folder)

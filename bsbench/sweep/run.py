@@ -98,7 +98,7 @@ def _train_command(job: Job, outcome: Outcome, config_dir: Path | None) -> str:
     bounds = [f"optimizer.{key}={outcome.summary[key]:g}" for key in ("min_lr", "max_lr")]
     if job.config.optimizer.name != "bsadam":
         replaced = ("optimizer",)
-        bounds.append(f"optimizer.weight_decay={job.config.optimizer.weight_decay}")
+        bounds.append(f"optimizer.weight_decay={job.config.optimizer.weight_decay or 0}")
     kept = [w for w in job.overrides if not w.lstrip("+").startswith(NOT_FOR_TRAINING + replaced)]
     flags = ["--config-dir", str(config_dir)] if config_dir else []
     return shlex.join(["bsbench", "train", *flags, *kept, "optimizer=bsadam", *bounds])

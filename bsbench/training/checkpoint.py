@@ -1,6 +1,7 @@
 """Saving and loading tensors and plain types."""
 
 import io
+import pickle
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ def load_state(path: Path, discard_damaged: bool = False) -> State:
         if discard_damaged:
             note(f"{path} is damaged; doing that work again, as force=true asks.")
             return {}
-        raise RunError(
-            f"{path} is damaged. Restore it, or add force=true to do that work again."
-        ) from error
+        problem = "is damaged. Restore it, or add"
+        if isinstance(error, pickle.UnpicklingError):
+            problem = "holds more than tensors and plain types, so it is not loaded. Add"
+        raise RunError(f"{path} {problem} force=true to do that work again.") from error

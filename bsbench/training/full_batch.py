@@ -11,6 +11,7 @@ from bsbench.config.schema import CgConfig
 from bsbench.models.lstm import forget_context
 from bsbench.optim import ConjugateGradient
 from bsbench.seeds import derive_seed
+from bsbench.training.minibatch import rewinder
 from bsbench.training.network import Network, Tally
 
 
@@ -33,14 +34,10 @@ class FullBatchStepper:
         return None if self.optimizer.status == "running" else self.optimizer.status
 
     def run_epoch(self, epoch: int, on_step: Callable[[], None]) -> dict[str, float]:
-        buffers = [(buffer, buffer.clone()) for buffer in self.network.model.buffers()]
-
-        def restore_statistics() -> None:
-            for buffer, saved in buffers:
-                buffer.copy_(saved)
+        rewind = rewinder(self.network)
 
         def closure() -> float:
-            restore_statistics()  # so that BatchNorm keeps the accepted trial's pass alone
+            rewind()  # so that BatchNorm keeps the accepted trial's pass alone
             value = self.objective()
             self.settled = self.settled or self.latest
             return value
@@ -51,7 +48,7 @@ class FullBatchStepper:
         if moved:
             self.settled = self.latest
         else:
-            restore_statistics()
+            rewind()
         on_step()
         return self.settled | {
             "lr": self.optimizer.param_groups[0]["step_length"] if moved else 0.0,

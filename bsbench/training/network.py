@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from bsbench import interrupts
-from bsbench.config.schema import AnyModel, Cnn, Config, Lstm, Mlp
-from bsbench.data.batches import Batch, Split
+from bsbench.config.schema import AnyModel, Cnn, Config, CustomModel, Lstm, Mlp
+from bsbench.custom.build import check_outputs, custom_model
+from bsbench.data.batches import Batch, Shard, Split
 from bsbench.data.splits import Dataset
 from bsbench.models.cnn import cnn
 from bsbench.models.densenet import densenet121
@@ -22,6 +23,8 @@ from bsbench.training.world import World
 
 
 def build_model(config: AnyModel, input_shape: tuple[int, ...], classes: int) -> nn.Module:
+    if isinstance(config, CustomModel):
+        return custom_model(config, input_shape, classes)
     if isinstance(config, Mlp):
         return mlp(math.prod(input_shape), classes, config.hidden, config.activation)
     if isinstance(config, Cnn):
@@ -36,7 +39,12 @@ def build_model(config: AnyModel, input_shape: tuple[int, ...], classes: int) ->
 def initial_model(config: Config, data: Dataset, seed: int) -> nn.Module:
     """Built on the CPU, so that a seed gives the same weights on every device."""
     torch.manual_seed(derive_seed(seed, "weights"))
-    return build_model(config.model, data.input_shape, data.classes)
+    model = build_model(config.model, data.input_shape, data.classes)
+    if isinstance(config.model, CustomModel):
+        inputs, targets, _ = next(data.splits["train"].batches(2, Shard()))
+        inputs = inputs.float() if inputs.is_floating_point() else inputs
+        check_outputs(model, inputs.cpu(), len(targets), data.classes)
+    return model
 
 
 class Tally:
@@ -87,7 +95,7 @@ class Network:
             model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
         self.model = model.to(world.device)
         for module in model.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d) and not isinstance(config.model, CustomModel):
                 module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.data, self.world, self.trainer = data, world, config.trainer
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]

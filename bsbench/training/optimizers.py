@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from torch import Tensor, optim
 
@@ -10,9 +11,12 @@ from bsbench.config.schema import (
     AnySchedule,
     BsadamConfig,
     Config,
+    CustomOptimizer,
     OneCycleSchedule,
     StepSchedule,
 )
+from bsbench.custom.build import custom_optimizer
+from bsbench.errors import InputError
 from bsbench.optim import Bsadam
 from bsbench.optim.bound_schedule import bounds_at
 
@@ -33,6 +37,8 @@ BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
 
 
 def build_optimizer(config: Config, weights: list[Tensor], steps_per_epoch: int) -> optim.Optimizer:
+    if isinstance(config.optimizer, CustomOptimizer):
+        return custom_optimizer(config.optimizer, weights)
     arguments = config.optimizer.model_dump(exclude={"name"})
     if isinstance(config.optimizer, BsadamConfig):
         return Bsadam(weights, **arguments, **_cycle_length(config.trainer.epochs, steps_per_epoch))
@@ -49,6 +55,10 @@ def build_scheduler(
     schedule, epochs = config.scheduler, config.trainer.epochs
     if schedule is None:
         return None
+    if any(group.get("lr") is None for group in optimizer.param_groups):
+        if schedule.name == "constant" and not schedule.warmup_epochs:
+            return None
+        raise InputError(f"{config.optimizer.name} has no lr to schedule. Add scheduler=constant.")
     return optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: rate_factor(schedule, step, epochs, steps_per_epoch)
     )
@@ -70,6 +80,6 @@ def rate_factor(schedule: AnySchedule, step: int, epochs: int, steps_per_epoch: 
     return factor * min((step + 1) / warmup_steps, 1.0) if warmup_steps else factor
 
 
-def _cycle_length(epochs: int, steps_per_epoch: int) -> dict[str, int]:
+def _cycle_length(epochs: int, steps_per_epoch: int) -> dict[str, Any]:
     held_for = steps_per_epoch if epochs >= MIN_EPOCHS_FOR_HELD_BOUNDS else 1
     return {"total_steps": epochs * steps_per_epoch, "steps_per_epoch": held_for}

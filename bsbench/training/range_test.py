@@ -68,7 +68,7 @@ def probe(network: Network, config: Config, ramp: list[float]) -> tuple[list[flo
     optimizer = torch.optim.SGD(
         network.weights,
         momentum=MOMENTUM,
-        weight_decay=config.optimizer.weight_decay,
+        weight_decay=config.optimizer.weight_decay or 0.0,
         fused=world.device.type != "mps",
     )
     passes = (gradients.batches(derive_seed(config.seed, "probe", n)) for n in itertools.count())
@@ -79,7 +79,7 @@ def probe(network: Network, config: Config, ramp: list[float]) -> tuple[list[flo
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
             # Summed over ranks, so that all of them stop on the same step.
-            losses.append(world.add_up(loss).item() / batch.count)
+            losses.append(world.add_up(loss).item() / batch.size)
             progress.advance()
             recent = statistics.median(losses[-STOP_WINDOW:])
             if not math.isfinite(losses[-1]) or recent > STOP_FACTOR * losses[0]:
@@ -102,6 +102,11 @@ def with_bounds(config: Config, found: tuple[float, float] | None) -> Config:
             )
         min_lr = three_digits(max_lr / BOUND_RATIO)
     return config.replace(optimizer=optimizer.replace(min_lr=min_lr, max_lr=max_lr))
+
+
+def bounds_of(config: Config) -> dict[str, float]:
+    is_bsadam = isinstance(config.optimizer, BsadamConfig)
+    return config.optimizer.model_dump(include={"min_lr", "max_lr"}) if is_bsadam else {}
 
 
 def _ramp(settings: RangeTest) -> list[float]:

@@ -2,8 +2,10 @@
 
 from bsbench.config.plan import Job
 from bsbench.config.schema import ImageData, TextData
+from bsbench.custom.fingerprint import code_facts
 from bsbench.data.catalog import source_for
 from bsbench.data.splits import split_source
+from bsbench.errors import RunError
 from bsbench.progress import Progress, note
 from bsbench.runs.files import append_csv, write_csv
 from bsbench.runs.folder import RunFolder
@@ -11,14 +13,20 @@ from bsbench.runs.outcome import describe_scores
 from bsbench.training.checkpoint import State, load_state, save_state
 from bsbench.training.loop import Row, Training
 from bsbench.training.network import Network, initial_model
-from bsbench.training.range_test import run_range_test, with_bounds
+from bsbench.training.range_test import bounds_of, run_range_test, with_bounds
 from bsbench.training.world import World
 
 
 def run_single(job: Job, folder: RunFolder, world: World) -> None:
     config = job.config
     assert isinstance(config.dataset, ImageData | TextData)
-    data = split_source(source_for(config), config.dataset, world.device)
+    source = source_for(config)
+    if world.size > 1:  # each rank has read the user's files anew, perhaps after an edit
+        recorded = world.from_leader(folder.read_summary() if world.is_leader else {})
+        facts = code_facts(config) | {"data_fingerprint": source.fingerprint}
+        if any(recorded.get(key, value) != value for key, value in facts.items()):
+            raise RunError("Your code or data changed during this command. Run it again.")
+    data = split_source(source, config.dataset, world.device)
 
     def fresh_network() -> Network:
         return Network(initial_model(config, data, config.seed), config, data, world)
@@ -47,7 +55,7 @@ def run_single(job: Job, folder: RunFolder, world: World) -> None:
     del saved  # it holds a second copy of the weights
     record(
         parameters=sum(weight.numel() for weight in training.network.model.parameters()),
-        **config.optimizer.model_dump(include={"min_lr", "max_lr"}),
+        **bounds_of(config),
     )
     _train(training, folder, bounds)
     if training.stop_reason == "diverged":

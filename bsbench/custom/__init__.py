@@ -1,0 +1,1 @@
+"""Optimizers and models that users bring."""

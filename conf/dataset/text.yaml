@@ -1,0 +1,12 @@
+# @package _global_
+dataset:
+  name: text
+  path: ???
+  window: 35
+trainer:
+  epochs: 40
+  batch_size: 20
+  clip_norm: 0.25  # rates of 50 and 100 need it
+recipe:
+  sgd_lr: 50.0
+  momentum_lr: 5.0

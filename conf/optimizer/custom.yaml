@@ -1,0 +1,6 @@
+# Any torch optimizer. Its other arguments go in as +optimizer.NAME=VALUE.
+_target_: ???
+name: null
+lr: null
+weight_decay: ${recipe.weight_decay}
+closure: false

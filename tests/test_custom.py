@@ -1,0 +1,164 @@
+"""A user's optimizers and models."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import assert_same_run, runs_in
+from test_folders import IMAGES, dark_and_light
+
+from bsbench.custom import fingerprint, targets
+
+MINE = """
+import torch
+
+class Plain(torch.optim.Optimizer):
+    def __init__(self, params, lr, betas=(0.9, 0.99)):
+        super().__init__(params, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self, closure=None):
+        import helper
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight -= helper.FACTOR * group["lr"] * weight.grad
+
+class Net(torch.nn.Module):
+    def __init__(self, input_shape, num_classes, width=4):
+        super().__init__()
+        self.convolution = torch.nn.Conv2d(input_shape[0], width, 3)
+        self.norm = torch.nn.BatchNorm2d(width)
+        self.last = torch.nn.LazyLinear(num_classes)
+
+    def forward(self, images):
+        return self.last(self.norm(self.convolution(images)).view(len(images), -1))
+
+def linear(in_features, num_classes):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(in_features, num_classes))
+
+def bigram(vocab_size):
+    return torch.nn.Embedding(vocab_size, vocab_size)
+"""
+PLAIN = "optimizer=custom optimizer._target_=mine.Plain optimizer.lr=0.1 trainer.epochs=2"
+NET = "model=custom model._target_=mine.Net"
+SCHEDULE_FREE = "optimizer=custom optimizer._target_=schedulefree.AdamWScheduleFree"
+LBFGS = "optimizer=custom optimizer._target_=torch.optim.LBFGS +optimizer.max_iter=3"
+LBFGS += " +optimizer.line_search_fn=strong_wolfe"
+
+
+def new_command():
+    """What a new process would not remember."""
+    targets.load_target.cache_clear()
+    fingerprint._fingerprint.cache_clear()
+    for name in "mine", "helper":
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def own_files(isolated, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine.py").write_text(MINE)
+    Path("helper.py").write_text("FACTOR = 1")
+    new_command()
+
+
+@pytest.mark.parametrize("data", ["", "dataset=iris dataset.folds=2"])
+def test_own_sgd_gets_our_seeds_and_schedule(bench, data):
+    own = bench.train(f"{PLAIN} +optimizer.betas=[0.5,0.5] trainer.epochs=5 {data}")
+    ours = bench.train(f"optimizer=sgd trainer.epochs=5 {data}")
+    assert own.summary["optimizer"] == "Plain" and "Plain-lr0.1" in own.path.name
+    assert own.metrics.test_loss.tolist() == pytest.approx(
+        ours.metrics.test_loss.tolist(), rel=1e-5
+    )
+
+
+def test_an_edit_to_an_imported_module_is_a_new_run(bench):
+    for factor in 1, 1, 2:
+        Path("helper.py").write_text(f"FACTOR = {factor}")
+        new_command()
+        assert bench(f"train {PLAIN}").status == 0
+    assert len({run.summary["test_loss"] for run in runs_in()}) == len(runs_in()) == 2
+
+
+def test_option_file_makes_a_named_optimizer(bench):
+    Path("conf/optimizer").mkdir(parents=True)
+    Path("conf/optimizer/simple.yaml").write_text("_target_: mine.Plain\nlr: 0.1")
+    bench("train -m --config-dir conf optimizer=simple,adam trainer.epochs=1")
+    assert [run.summary["optimizer"] for run in runs_in()] == ["adam", "simple"]
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        LBFGS,
+        f"{SCHEDULE_FREE} optimizer.lr=0.01 scheduler=constant",
+        "optimizer=custom optimizer._target_=pytorch_optimizer.AdaBound optimizer.lr=0.01",
+    ],
+    ids=["LBFGS", "schedulefree", "AdaBound"],
+)
+def test_other_peoples_optimizers_learn_and_resume(bench, cut, optimizer):
+    line = f"{optimizer} {NET} trainer.epochs=4"
+    whole = bench.train(line)
+    assert whole.summary["test_accuracy"] > 0.85
+    cut(line, 2, "cut")
+    assert_same_run(bench.train(line, "cut"), whole)
+
+
+def test_closure_sees_one_batch_and_its_passes_are_counted(bench, toy_ptb):
+    run = bench.train(f"{LBFGS} {NET} trainer.epochs=1")
+    assert run.summary["gradient_passes"] > 2
+    assert run.checkpoint["model"]["norm.num_batches_tracked"] == 12
+    assert bench.train(f"{LBFGS} {toy_ptb} trainer.epochs=2").summary["test_perplexity"] < 11
+
+
+def test_schedule_free_is_scored_in_its_eval_mode(bench, cut):
+    saved = cut(f"{SCHEDULE_FREE} scheduler=constant trainer.epochs=2", 1, "cut").checkpoint
+    assert saved["optimizer"]["param_groups"][0]["train_mode"] is False
+
+
+def test_own_code_on_two_ranks(bench):
+    line = f"{LBFGS} model=custom model._target_=mine.linear"
+    one, two = (bench.train(f"{line} trainer.epochs=1 trainer.devices={n}") for n in (1, 2))
+    torch.testing.assert_close(one.checkpoint["model"], two.checkpoint["model"], rtol=0, atol=1e-2)
+
+
+def test_own_models_on_tables_and_text(bench, toy_ptb):
+    own = "optimizer=mpr+ trainer.epochs=20 model=custom model._target_=mine"
+    assert bench.train(f"{own}.linear dataset=iris").summary["parameters"] == 15
+    assert bench.train(f"{own}.bigram dataset=ptb").summary["test_perplexity"] < 1.1
+
+
+def test_torchvision_model(bench):
+    dark_and_light()
+    line = f"{IMAGES} model=custom model._target_=torchvision.models.resnet18 optimizer=sgd"
+    summary = bench.train(f"{line} trainer.epochs=1").summary
+    assert (summary["model"], summary["parameters"]) == ("resnet18", 11_176_512 + 513 * 2)
+
+
+@pytest.mark.parametrize(
+    "line, advice",
+    [
+        ("optimizer=custom", "optimizer._target_ is required"),
+        (f"{PLAIN} optimizer._target_=mine.Plian", "Did you mean Plain?"),
+        (f"{PLAIN} optimizer._target_=mien.Plain", "no mien.py"),
+        (f"{PLAIN} optimizer._target_=mine.py", "MODULE.CLASS"),
+        (f"{PLAIN} +optimizer.momentum=1", "It accepts: lr, betas=(0.9, 0.99)"),
+        (f"{PLAIN} optimizer.betas=1", "+optimizer.betas"),
+        (f"{PLAIN} optimizer.lr=null", "needs optimizer.lr"),
+        (f"{PLAIN} optimizer.lr=abc", "optimizer.lr=abc"),
+        (f"{PLAIN} dataset=cifar10", "takes no weight_decay"),
+        (f"{PLAIN} optimizer._target_=pytorch_optimizer.AdaBound +optimizer.gama=1", "gamma="),
+        (f"{NET} +model.depth=3", "It accepts: width=4"),
+        (f"{NET} +model.num_classes=11", "(2, 11)"),
+    ],
+)
+def test_mistakes_get_one_line(bench, line, advice):
+    assert advice in bench.refusal(f"train {line}")
+
+
+@pytest.mark.parametrize("file, code", [("helper.py", "1 / 0"), ("mine.py", "import not_there")])
+def test_errors_in_the_users_code_keep_their_traceback(bench, file, code):
+    Path(file).write_text(code)
+    result = bench(f"train {PLAIN}")
+    assert result.status == 1 and f'{file}", line 1' in result.err
