@@ -64,6 +64,7 @@ SAVED_AS = {
     "BOM and CRLF": text().replace("\n", "\r\n").encode("utf-8-sig"),
     "Windows-1252": text().encode("cp1252"),
     "accents in two ways": text(ROWS[:9]) + unicodedata.normalize("NFD", text(ROWS[9:], None)),
+    "NUL padding": text().replace("red,", "red\0,", 1),
     "stray spaces": text(delimiter=" , "),
     "blank rows": "\n" + text().replace("\n", "\n,,,\n\n"),
     "a title": "Survey of 2024, wave 2\n\n" + text(),

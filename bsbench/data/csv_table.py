@@ -150,7 +150,7 @@ class _Reader:
             fractional = (numbers[~np.isnan(numbers)] % 1).any()
             is_continuous = len(values) > (5 if fractional else max(self.rows / 5, 20))
         if is_continuous or len(values) > min(max(self.rows / 2, 10), MAX_CLASSES):
-            kind = "continuous" if is_continuous else "an ID or free text"
+            kind = "continuous" if is_continuous else "like an ID or free text"
             raise self._error(
                 f"column {column.name} looks {kind} ({len(values):,} different values), "
                 "and bsbench only classifies. Name the column of classes with dataset.target."

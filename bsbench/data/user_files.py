@@ -16,7 +16,7 @@ def read_text(path: Path, max_bytes: int) -> str:
     decoded = charset_normalizer.from_path(path).best()
     if decoded is None:
         raise InputError(f"{path} is not a text file. Unpack it, or save it as CSV or plain text.")
-    return str(decoded)
+    return str(decoded).replace("\0", "")  # fixed-width exports pad with these
 
 
 def visible(folder: Path) -> list[Path]:
