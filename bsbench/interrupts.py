@@ -7,6 +7,7 @@ import os
 import signal
 import threading
 import time
+from functools import cache
 from types import FrameType
 
 received: int | None = None  # the signal that asked us to stop
@@ -31,6 +32,7 @@ def check() -> None:
         raise KeyboardInterrupt
 
 
+@cache  # a launcher's worker asks again for each of its jobs
 def leave_stopping_to(parent_pid: int) -> None:
     """For a child: ignore the terminal's Ctrl-C, and die with the parent even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)

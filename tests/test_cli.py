@@ -49,6 +49,7 @@ def test_imports_stay_light(script):
         ("train seed=0,1", "Add -m"),
         ("train -m seed=0,1 trainer.epochs=1,-1", "trainer.epochs=-1"),
         ("train -m experiment=cg-ucy", "Did you mean cg-uci?"),
+        ("train hydra/launcher=slurm trainer.devices=all", "one GPU count"),
         ("download mnsit", "Did you mean mnist?"),
         ("runs nowhere", "not a folder"),
     ],

@@ -41,19 +41,19 @@ class Artist:
         splits = ["train", "val", "test"] if task.has_validation else ["train", "test"]
         figure, panels = new_figure(self.title, len(splits))
         for split, axes in zip(splits, panels, strict=True):
-            lines, means = [], []
-            for group, style in self._styled():
-                curves = self.scale * group.curves(f"{split}_{task.score}")
-                means.append(curves.mean(axis=1))
-                lines += axes.plot(means[-1], **style, marker="o" if len(curves) == 1 else None)
+            is_goal = task.has_goal and split == "train"
+            column, scale = ("train_loss", 1) if is_goal else (f"{split}_{task.score}", self.scale)
+            lines, drawn = [], [scale * group.curves(column) for group in self.groups]
+            for curves, (_, style) in zip(drawn, self._styled(), strict=True):
+                lines += axes.plot(curves.mean(axis=1), **style, marker="o" * (len(curves) == 1))
                 low, high = curves.min(axis=1), curves.max(axis=1)
                 axes.fill_between(curves.index, low, high, color=style["color"], alpha=0.15, lw=0)
-            axes.set(xlabel="epoch", ylabel=self._axis_name(split))
+            axes.set(xlabel="epoch", ylabel="training error" if is_goal else self._axis_name(split))
             if task.has_goal:  # conjugate gradient takes tens of epochs, and the others thousands
                 axes.set_xscale("log")
             else:
                 axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-                self._zoom(axes, means)
+                self._zoom(axes, drawn)
         self._legend(figure, lines)
         return figure
 
@@ -144,12 +144,12 @@ class Artist:
         name = {"train": "training", "val": "validation", "test": "test"}[split]
         return f"{name} {self.task.score}{', %' if self.scale == 100 else ''}"
 
-    def _zoom(self, axes: Axes, means: list[pd.Series]) -> None:
+    def _zoom(self, axes: Axes, drawn: list[pd.DataFrame]) -> None:
         """The first epochs, or one straggler's, would flatten everything else."""
-        if max(map(len, means)) < 10:
+        if max(map(len, drawn)) < 10:
             return
-        merits = [self.task.sign * mean for mean in means]
-        best = max(merit.max() for merit in merits)
+        merits = [self.task.sign * curves.mean(axis=1) for curves in drawn]
+        best = max((self.task.sign * curves).max(axis=None) for curves in drawn)
         worst = min(
             np.median([merit.iloc[len(merit) // 50] for merit in merits]),
             *(merit.iloc[-1] for merit in merits),

@@ -69,7 +69,7 @@ def new_figure(title: str, panels: int = 1) -> tuple[Figure, list[Axes]]:
 
 def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
     """Below the axes, where it hides no data."""
-    columns = max(min(88 // (max(map(len, labels)) + 8), len(labels)), 1)
+    columns = max(min(100 // (max(map(len, labels)) + 8), len(labels)), 1)
     figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
     # matplotlib leaves out labels that start with an underscore.
     texts = [plain(label) if label[0] != "_" else f" {plain(label)}" for label in labels]

@@ -203,7 +203,7 @@ def _heading(task: Task, split: str) -> str:
 
 def _number(task: Task, value: float, sign: str = "") -> str:
     value *= 100 if task.score == "accuracy" else 1
-    return "" if math.isnan(value) else f"{value:{sign}{'.2f' if abs(value) < 1e6 else '.3g'}}"
+    return "" if math.isnan(value) else f"{value:{sign}z{'.2f' if abs(value) < 1e6 else '.3g'}}"
 
 
 def _range(task: Task, interval: Interval, sign: str = "") -> str:

@@ -11,7 +11,7 @@ from bsbench.config.schema import CgConfig
 from bsbench.models.lstm import forget_context
 from bsbench.optim import ConjugateGradient
 from bsbench.seeds import derive_seed
-from bsbench.training.minibatch import rewinder
+from bsbench.training.gradients import rewinder
 from bsbench.training.network import Network, Tally
 
 

@@ -15,7 +15,7 @@ from bsbench.progress import Progress, note
 from bsbench.runs.files import write_csv
 from bsbench.runs.folder import RunFolder
 from bsbench.seeds import derive_seed
-from bsbench.training.minibatch import Gradients
+from bsbench.training.gradients import Gradients
 from bsbench.training.network import Network
 from bsbench.training.range_plot import save_range_plot
 from bsbench.training.world import World
