@@ -182,9 +182,7 @@ def test_real_runs_give_all_figures_without_torch(bench):
     bench(
         "train -m dataset=iris dataset.folds=3 dataset.block_size=1 optimizer=pr,mpr+ output_dir=runs"
     )
-    script = (
-        "import sys, bsbench.cli; sys.modules['torch'] = None; bsbench.cli.main(['report', 'runs'])"
-    )
+    script = "import sys, bsbench.cli as c; sys.modules['torch'] = None; c.main(['report', 'runs'])"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert {path.stem for path in REPORT.glob("figures/*.pdf")} == {
         *(f"digits-mlp-{kind}" for kind in ("curves", "sensitivity", "bounds1", "range-test")),

@@ -41,9 +41,7 @@ def launcher_kind(plan: Plan) -> str:
     if KINDS[name] == "slurm" and plan.composed.hydra.launcher.gpus_per_node:
         counts = {job.config.trainer.devices for job in plan.jobs}
         if len(counts) > 1 or plan.composed.hydra.launcher.gpus_per_node == "all":
-            raise InputError(
-                "Slurm needs one GPU count for a sweep. Set trainer.devices to a number."
-            )
+            raise InputError("Slurm needs one GPU count for a sweep. Set trainer.devices=N.")
     if KINDS[name] == "slurm" and not shutil.which("sbatch"):
         raise InputError("This machine has no sbatch. Run this on the cluster's login node.")
     return KINDS[name]

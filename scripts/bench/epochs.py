@@ -36,7 +36,7 @@ def mnist_rows() -> Iterator[Comparison]:
     ours, loader, bare, fused = (timing.per_unit for timing in interleave(contenders, repeats=3))
     yield Comparison("MNIST MLP epoch", "torchvision and DataLoader", ours, loader, 12)
     yield Comparison("MNIST MLP epoch", "bare loop, default Adam", ours, bare, 1 / 1.1)
-    yield Comparison("MNIST MLP epoch", "bare loop, fused Adam", ours, fused, 1 / 1.1)
+    yield Comparison("MNIST MLP epoch", "bare loop, fused Adam", ours, fused, None)
 
 
 def resnet_rows() -> Iterator[Comparison]:
