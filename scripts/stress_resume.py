@@ -1,57 +1,73 @@
 """Kill a sweep at random moments, and check that it ends exactly like an unbroken one."""
 
 import argparse
+import json
+import multiprocessing
 import os
 import random
-import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections import Counter
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import pandas as pd
 import torch
+from tqdm import tqdm
+
+from bsbench import cli
+from bsbench.study import run
+from bsbench.training import loop
 
 EXPERIMENT = """\
 # @package _global_
 grids:
-  - optimizer=bsadam,sgdm,adam dataset.augment=true trainer.epochs={epochs}
-  - optimizer=mpr+ model=cnn dataset.limit_train=500 trainer.epochs={epochs}
-  - dataset=ecoli optimizer=pr+ simulations={epochs} dataset.block_size=40
+  - dataset=ecoli optimizer=pr+ simulations=20 dataset.block_size=4
+  - optimizer=mpr+ model=cnn trainer.epochs=30
+  - optimizer=bsadam range_test.steps=300 dataset.augment=true trainer.epochs=60
+  - optimizer=adam dataset.augment=true trainer.epochs=100
 """
-# Saving at every epoch puts many of the kills in the middle of a write.
-PROGRAM = """\
-import sys
-from bsbench.cli import main
-from bsbench.study import run
-from bsbench.training import loop
-loop.CHECKPOINT_SECONDS = run.SECONDS_BETWEEN_SAVES = 0
-sys.exit(main())
-"""
+SLOW_IMPORTS = ["torch._dynamo", "sklearn.datasets", "matplotlib.figure", "bsbench.sweep.run"]
 
 
-def start(scratch: Path, folder: str) -> subprocess.Popen[str]:
-    command = [sys.executable, "-c", PROGRAM, "train", "-m", "--config-dir", "conf"]
-    return subprocess.Popen(
-        [*command, "experiment=stress", f"output_dir={folder}"],
-        cwd=scratch,
-        env=os.environ | {"OMP_NUM_THREADS": "1"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
+def sweep(scratch: Path, folder: str, log: Path) -> None:
+    os.chdir(scratch)
+    torch.set_num_threads(1)
+    tqdm.set_lock(threading.RLock())  # its usual semaphore would leak at every kill
+    # Saving at every epoch puts many of the kills in the middle of a write.
+    loop.CHECKPOINT_SECONDS = run.SECONDS_BETWEEN_SAVES = 0
+    sys.stdout = sys.stderr = log.open("w", buffering=1)
+    words = ["train", "-m", "--config-dir", "conf", "experiment=stress", f"output_dir={folder}"]
+    sys.exit(cli.main(words))
 
 
-def await_work(sweep: subprocess.Popen[str]) -> None:
-    """Until a run has begun, so that the kills do not all land in Python's start-up."""
-    assert sweep.stderr is not None
-    next((line for line in sweep.stderr if line.startswith("Run: ")), None)
+def start(scratch: Path, folder: str) -> BaseProcess:
+    """Returns once a run has begun, so that the kills do not all land in the start-up."""
+    context, log = multiprocessing.get_context("forkserver"), scratch / "log"
+    context.set_forkserver_preload(SLOW_IMPORTS)
+    log.write_text("")
+    process = context.Process(target=sweep, args=(scratch, folder, log))
+    process.start()
+    while process.is_alive() and "Run: " not in log.read_text():
+        time.sleep(0.01)
+    return process
 
 
-def finish(sweep: subprocess.Popen[str]) -> None:
-    _, errors = sweep.communicate()
-    if sweep.returncode:
-        sys.exit(f"The sweep failed:\n{errors}")
+def finish(process: BaseProcess, scratch: Path) -> None:
+    process.join()
+    if process.exitcode:
+        sys.exit(f"The sweep failed:\n{(scratch / 'log').read_text()}")
+
+
+def summaries(scratch: Path) -> list[dict]:
+    return [json.loads(path.read_text()) for path in scratch.glob("broken/*/summary.json")]
+
+
+def share_done(summary: dict) -> float:
+    done, total = summary.get("progress", "epoch 0/1").split()[1].split("/")
+    return 1.0 if summary["status"] == "finished" else int(done) / int(total)
 
 
 def compare(whole: Path, broken: Path) -> None:
@@ -74,32 +90,29 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         (scratch / "conf/experiment").mkdir(parents=True)
-        (scratch / "conf/experiment/stress.yaml").write_text(EXPERIMENT.format(epochs=300))
-        unbroken = start(scratch, "whole")
-        await_work(unbroken)
-        began = time.monotonic()
-        finish(unbroken)
-        mean_life = (time.monotonic() - began) / options.kills
-
-        kills = 0
-        while kills < options.kills:
-            sweep = start(scratch, "broken")
-            await_work(sweep)
-            time.sleep(chance.expovariate(1 / mean_life) + 1)  # torch's first optimizer takes 1 s
-            if sweep.poll() is not None:
-                finish(sweep)
-                sys.exit(f"The sweep ended after {kills} kills. Try another --seed.")
-            sweep.kill()
-            sweep.communicate()
-            kills += 1
-            done = sum('"finished"' in p.read_text() for p in scratch.glob("broken/*/summary.json"))
-            print(f"kill {kills}: {done} runs finished", flush=True)
-        finish(start(scratch, "broken"))
-
+        (scratch / "conf/experiment/stress.yaml").write_text(EXPERIMENT)
+        finish(start(scratch, "whole"), scratch)
         runs = sorted(scratch.glob("whole/[!.]*"))
-        for run in runs:
-            compare(run, scratch / "broken" / run.name)
-        print(f"After {kills} SIGKILLs, all {len(runs)} runs equal the unbroken ones bit for bit.")
+
+        # Moments are drawn by progress and not by the clock, so that every run gets its share.
+        victims: Counter[str] = Counter()
+        for moment in sorted(chance.uniform(0, len(runs) - 0.15) for _ in range(options.kills)):
+            process = start(scratch, "broken")
+            while process.is_alive() and sum(map(share_done, summaries(scratch))) < moment:
+                time.sleep(0.01)
+            process.join(chance.uniform(0, 0.05))
+            if not process.is_alive():
+                finish(process, scratch)
+                sys.exit("The sweep ended before the last kill. Try another --seed.")
+            process.kill()
+            process.join()
+            victims.update(s["optimizer"] for s in summaries(scratch) if s["status"] == "running")
+        finish(start(scratch, "broken"), scratch)
+
+        for whole in runs:
+            compare(whole, scratch / "broken" / whole.name)
+        print(f"Kills per run: {dict(victims)}")
+        print(f"After {options.kills} SIGKILLs, every run is bit-equal to the unbroken one.")
 
 
 if __name__ == "__main__":

@@ -180,7 +180,8 @@ def test_real_runs_give_all_figures_without_torch(bench):
     bench(f"train {short}")
     bench(f"train -m optimizer=sgdm optimizer.lr=0.01,0.1,1e6 {short}")
     bench(
-        "train -m dataset=iris dataset.folds=3 dataset.block_size=1 optimizer=pr,mpr+ output_dir=runs"
+        "train -m dataset=iris dataset.folds=3 dataset.block_size=1 optimizer=pr,mpr+"
+        " output_dir=runs"
     )
     script = "import sys, bsbench.cli as c; sys.modules['torch'] = None; c.main(['report', 'runs'])"
     subprocess.run([sys.executable, "-c", script], check=True)
