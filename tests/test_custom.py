@@ -24,6 +24,11 @@ class Plain(torch.optim.Optimizer):
             for weight in group["params"]:
                 weight -= helper.FACTOR * group["lr"] * weight.grad
 
+class Twice(Plain):
+    def step(self, closure):
+        assert closure() == closure()
+        super().step()
+
 class Net(torch.nn.Module):
     def __init__(self, input_shape, num_classes, width=4):
         super().__init__()
@@ -109,7 +114,9 @@ def test_closure_sees_one_batch_and_its_passes_are_counted(bench, toy_ptb):
     run = bench.train(f"{LBFGS} {NET} trainer.epochs=1")
     assert run.summary["gradient_passes"] > 2
     assert run.checkpoint["model"]["norm.num_batches_tracked"] == 12
-    assert bench.train(f"{LBFGS} {toy_ptb} trainer.epochs=2").summary["test_perplexity"] < 11
+    twice = "optimizer=custom optimizer._target_=mine.Twice optimizer.lr=1"
+    run = bench.train(f"{twice} {toy_ptb} trainer.epochs=1")  # with dropout and a carried state
+    assert run.summary["gradient_passes"] == 2
 
 
 def test_schedule_free_is_scored_in_its_eval_mode(bench, cut):

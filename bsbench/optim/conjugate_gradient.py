@@ -119,7 +119,7 @@ class ConjugateGradient(Optimizer):
         if self.status == "running":
             method = Method(*(group[key] for key in Method._fields))
             try:
-                new, search = iterate(objective, old, method)
+                new, search, restarted = iterate(objective, old, method)
             except BaseException:
                 self._set_weights(old.weights)  # never leave a trial point in the model
                 raise
@@ -128,7 +128,7 @@ class ConjugateGradient(Optimizer):
                 group["status"] = "line_search_failed"
             else:
                 group["iterations"] += 1
-                group["restarts"] += int(old.restarted[0])
+                group["restarts"] += int(restarted[0])
                 group["step_length"] = float(search.steps[0])
                 self._settle(new)
         return torch.tensor(old.values[0], dtype=weights.dtype, device=weights.device)

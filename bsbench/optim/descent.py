@@ -55,8 +55,27 @@ def begin(weights: Tensor, values: Floats, gradients: Tensor) -> Descent:
     )
 
 
-def iterate(objective: Objective, old: Descent, method: Method) -> tuple[Descent, Search]:
-    """Search along each direction, then choose the next. Where that fails, nothing moves."""
+def iterate(
+    objective: Objective, old: Descent, method: Method
+) -> tuple[Descent, Search, NDArray[np.bool_]]:
+    """One iteration, and which problems restarted in it. Where it fails, nothing moves."""
+    new, search = _attempt(objective, old, method)
+    restarted, failed = old.restarted.copy(), np.flatnonzero(np.isnan(search.steps))
+    # A direction can descend too gently for rounding to show it. Only −g has the last word.
+    retry = np.array([row for row in failed if not old.directions[row].equal(-old.gradients[row])])
+    if len(retry):
+        steepest = new.select(retry)._replace(distances=old.distances[retry])
+        again, second = _attempt(lambda rows, w: objective(retry[rows], w), steepest, method)
+        second.evaluations[:] += search.evaluations[retry]
+        fields: list[Any] = [*new, *search]
+        for field, part in zip(fields, [*again, *second], strict=True):
+            field[retry] = part
+        restarted[retry] = True
+    return new, search, restarted
+
+
+def _attempt(objective: Objective, old: Descent, method: Method) -> tuple[Descent, Search]:
+    """Search along each direction, then choose the next: −g, where the search has failed."""
     weights, gradients = old.weights, old.gradients
 
     def along_line(rows: Rows, steps: Floats) -> tuple[Floats, Floats]:

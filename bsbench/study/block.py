@@ -8,12 +8,11 @@ torch's at these sizes. The logistic function is torch's, which makes one pass o
 """
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from bsbench.data.encoding import unit_range
 from bsbench.data.folds import Fold
@@ -21,17 +20,6 @@ from bsbench.data.sources import Source
 from bsbench.optim.line_search import Floats, Rows
 
 CHUNK_ACTIVATIONS = 250_000  # networks go through in chunks that stay in the processor's cache
-
-
-class Layer:
-    """A chunk's [network, unit, pattern] arrays, seen by both NumPy and torch."""
-
-    def __init__(self, activations: Tensor, deltas: Tensor) -> None:
-        self.activations, self.deltas = activations.numpy(), deltas.numpy()
-        self.squash = activations.sigmoid_
-        # deltas *= activations · (1 − activations)
-        backward = torch.ops.aten.sigmoid_backward.grad_input
-        self.through_slope = partial(backward, deltas, activations, grad_input=deltas)
 
 
 class Block:
@@ -55,31 +43,18 @@ class Block:
             for split, rows in enumerate(fold.values()):
                 self.shares[network, split, rows] = 1 / len(rows)
         self.chunk = max(CHUNK_ACTIVATIONS // (patterns * sum(self.widths[1:])), 1)
-        self.workspaces: dict[int, list[Layer]] = {}  # by the number of networks in a chunk
-        # Every chunk reuses the same memory, which therefore stays in the cache.
-        self.memory = [
-            torch.empty((2, self.chunk, units, patterns), dtype=torch.float64)
-            for units in self.widths[1:]
-        ]
 
     def evaluate(self, networks: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
         """Per network, the scores named in `columns` and the gradient of the first of them."""
         gradients = torch.empty_like(weights)
         scores = np.empty((len(networks), 2, self.shares.shape[1]))
-        matrix, bias, *later = self._layers(weights.numpy())
-        matrix_gradient, bias_gradient, *later_gradients = self._layers(gradients.numpy())
-        scale, shift = self.scales[networks], self.shifts[networks]
+        layers, layer_gradients = self._layers(weights.numpy()), self._layers(gradients.numpy())
         with np.errstate(all="ignore"):  # an overflow shows in the error
-            first = np.empty((*matrix.shape[:2], len(self.inputs)))
-            np.multiply(matrix, scale, out=first[:, :, :-1])
-            np.add(bias, matrix @ shift, out=first[:, :, -1:])
             for start in range(0, len(networks), self.chunk):
                 rows = slice(start, start + self.chunk)
-                layers, outputs = [a[rows] for a in later], [a[rows] for a in later_gradients]
-                scores[rows] = self._pass(networks[rows], first[rows], layers, outputs)
-            bias_gradient[:] = first[:, :, -1:]
-            np.multiply(first[:, :, :-1], scale, out=matrix_gradient)
-            matrix_gradient += bias_gradient * shift.swapaxes(1, 2)
+                scores[rows] = self._pass(
+                    networks[rows], [a[rows] for a in layers], [a[rows] for a in layer_gradients]
+                )
         scores[:, 0] /= self.widths[-1]
         return scores.reshape(len(networks), -1), gradients.mul_(2 / self.widths[-1])
 
@@ -88,35 +63,42 @@ class Block:
         pieces = zip(self.edges, self.shapes, strict=True)
         return [flat[:, start:stop].reshape(-1, *shape) for (start, stop), shape in pieces]
 
-    def _pass(
-        self, networks: Rows, first: Floats, later: list[Floats], gradients: list[Floats]
-    ) -> Floats:
-        """Forward and backward for one chunk. The first layer is overwritten by its gradient."""
-        count, shares = len(networks), self.shares[networks]
-        if count not in self.workspaces:
-            self.workspaces[count] = [Layer(*memory[:, :count]) for memory in self.memory]
-        layers = self.workspaces[count]
-        steps = list(zip(layers, layers[1:], later[::2], later[1::2], strict=False))
+    def _pass(self, networks: Rows, layers: list[Floats], gradients: list[Floats]) -> Floats:
+        """Forward and backward for one chunk. Activations are [network, unit, pattern]."""
+        scale, shift, shares = self.scales[networks], self.shifts[networks], self.shares[networks]
+        first = np.concatenate([layers[0] * scale, layers[1] + layers[0] @ shift], axis=2)
+        sums, activations = first @ self.inputs, []
+        for matrix, bias in zip(layers[2::2], layers[3::2], strict=True):
+            activations.append(_squash(sums))
+            sums = matrix @ sums
+            sums += bias
 
-        np.matmul(first, self.inputs, out=layers[0].activations)
-        for below, above, matrix, bias in steps:
-            below.squash()
-            np.matmul(matrix, below.activations, out=above.activations)
-            above.activations += bias
+        per_pattern = np.empty((len(networks), 2, sums.shape[2]))
+        of_label = sums.reshape(len(networks), -1).take(self.label_places, axis=1)
+        per_pattern[:, 1] = of_label == sums.max(1)
+        delta = _squash(sums) - self.targets
+        np.einsum("ncp,ncp->np", delta, delta, out=per_pattern[:, 0])
 
-        last, per_pattern = layers[-1], np.empty((count, 2, len(self.label_places)))
-        of_label = last.activations.reshape(count, -1).take(self.label_places, axis=1)
-        per_pattern[:, 1] = of_label == last.activations.max(1)
-        last.squash()
-        np.subtract(last.activations, self.targets, out=last.deltas)
-        np.einsum("ncp,ncp->np", last.deltas, last.deltas, out=per_pattern[:, 0])
-
-        last.deltas *= shares[:, :1]
-        last.through_slope()
-        for place, (below, above, matrix, _) in reversed(list(enumerate(steps))):
-            np.matmul(above.deltas, below.activations.swapaxes(1, 2), out=gradients[2 * place])
-            np.matmul(above.deltas, self.inputs[-1:].T, out=gradients[2 * place + 1])
-            np.matmul(matrix.swapaxes(1, 2), above.deltas, out=below.deltas)
-            below.through_slope()
-        np.matmul(layers[0].deltas, self.inputs.T, out=first)
+        delta *= shares[:, :1]
+        _through_slope(delta, sums)
+        for place in range(len(layers) - 2, 0, -2):
+            activation = activations.pop()
+            np.matmul(delta, activation.swapaxes(1, 2), out=gradients[place])
+            np.matmul(delta, self.inputs[-1:].T, out=gradients[place + 1])
+            delta = layers[place].swapaxes(1, 2) @ delta
+            _through_slope(delta, activation)
+        first = delta @ self.inputs.T
+        gradients[1][:] = first[:, :, -1:]
+        np.add(first[:, :, :-1] * scale, gradients[1] * shift.swapaxes(1, 2), out=gradients[0])
         return per_pattern @ shares.swapaxes(1, 2)
+
+
+def _squash(sums: Floats) -> Floats:
+    from_numpy(sums).sigmoid_()
+    return sums
+
+
+def _through_slope(delta: Floats, activation: Floats) -> None:
+    """delta *= activation · (1 − activation)"""
+    changed = from_numpy(delta)
+    torch.ops.aten.sigmoid_backward.grad_input(changed, from_numpy(activation), grad_input=changed)

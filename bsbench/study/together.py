@@ -71,8 +71,7 @@ def _conjugate_gradient(
     ledger.charge(networks, np.ones(len(networks)))
     ledger.scores[:] = latest
     for epoch in range(1, config.trainer.epochs + 1):
-        restarted = descent.restarted
-        descent, search = iterate(objective, descent, method)
+        descent, search, restarted = iterate(objective, descent, method)
         moved, norms = np.isfinite(search.steps), descent.gradient_norms()
         ledger.scores[networks[moved]] = latest[networks[moved]]
         ledger.gradient_norms[networks] = norms

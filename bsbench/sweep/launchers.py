@@ -38,10 +38,9 @@ def launcher_kind(plan: Plan) -> str:
         raise InputError(f"{name} is not supported. Use hydra/launcher=joblib or slurm.")
     if KINDS[name] != "serial" and torchrun_size():
         raise InputError("A launcher cannot be used under torchrun. Drop one of the two.")
-    if KINDS[name] == "slurm" and plan.composed.hydra.launcher.gpus_per_node:
-        counts = {job.config.trainer.devices for job in plan.jobs}
-        if len(counts) > 1 or plan.composed.hydra.launcher.gpus_per_node == "all":
-            raise InputError("Slurm needs one GPU count for a sweep. Set trainer.devices=N.")
+    counts = {job.config.trainer.devices for job in plan.jobs}
+    if KINDS[name] == "slurm" and (len(counts) > 1 or "all" in counts):
+        raise InputError("Slurm needs one GPU count for a sweep. Set trainer.devices=N.")
     if KINDS[name] == "slurm" and not shutil.which("sbatch"):
         raise InputError("This machine has no sbatch. Run this on the cluster's login node.")
     return KINDS[name]
