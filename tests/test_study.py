@@ -135,8 +135,9 @@ def test_results_do_not_depend_on_the_cores(bench):
     assert torch.get_num_threads() == 3
 
 
-def test_bsadam_finds_its_bounds_on_a_table(bench):
-    assert bench.train("dataset=iris").summary["success_rate"] == 1
+@pytest.mark.parametrize("table", ["iris", "sonar"])  # sonar's loss never rises again
+def test_bsadam_finds_its_bounds_on_a_table(bench, table):
+    assert bench.train(f"dataset={table}").summary["success_rate"] == 1
 
 
 def test_minibatches_on_a_table(bench):

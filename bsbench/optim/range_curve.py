@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 MIN_POINTS = 10
 SMOOTHING_DECADES = 0.25
 FLOOR_SHARE = 0.1  # the floor is this share of the loss's whole fall, above its minimum
+FALL_LEFT = 0.01  # the fall has ended once this share of it is left
 BOUND_RATIO = 30  # max_lr / min_lr; the paper's own ratios are 20 to 50
 
 Floats = NDArray[np.float64]
@@ -45,6 +46,18 @@ def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
 
     finite = np.logical_and.accumulate(np.isfinite(values))
     max_lr = _end_of_floor(rates[finite], values[finite], overflowed=not finite.all())
+    return three_digits(max_lr / BOUND_RATIO), three_digits(max_lr)
+
+
+def bounds_at_end_of_fall(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
+    """For a loss that no rate can raise again, as once a small table is learnt by heart.
+
+    The gradient has vanished there, so the floor says nothing about the rates along it.
+    """
+    rates = np.asarray(lrs, dtype=float)
+    smoothed = smooth(rates, np.asarray(losses, dtype=float))
+    left = (smoothed - smoothed.min()) / (smoothed[0] - smoothed.min())
+    max_lr = float(rates[np.argmax(left <= FALL_LEFT)])
     return three_digits(max_lr / BOUND_RATIO), three_digits(max_lr)
 
 

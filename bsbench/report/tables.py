@@ -207,5 +207,8 @@ def _number(task: Task, value: float, sign: str = "") -> str:
 
 
 def _range(task: Task, interval: Interval, sign: str = "") -> str:
-    low, high = (_number(task, end, sign) for end in (interval.low, interval.high))
+    ends = [interval.low, interval.high]
+    if task.score == "accuracy" and not sign:  # a t interval knows nothing of 0% and 100%
+        ends = [min(max(end, 0), 1) for end in ends]
+    low, high = (_number(task, end, sign) for end in ends)
     return f"[{low}, {high}]" if low else ""

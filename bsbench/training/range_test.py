@@ -10,7 +10,13 @@ import torch
 
 from bsbench.config.schema import BsadamConfig, Config, RangeTest
 from bsbench.errors import RunError
-from bsbench.optim.range_curve import BOUND_RATIO, NoBoundsError, find_bounds, three_digits
+from bsbench.optim.range_curve import (
+    BOUND_RATIO,
+    NoBoundsError,
+    bounds_at_end_of_fall,
+    find_bounds,
+    three_digits,
+)
 from bsbench.progress import Progress, note
 from bsbench.runs.files import write_csv
 from bsbench.runs.folder import RunFolder
@@ -48,6 +54,11 @@ def run_range_test(
             bounds = find_bounds(rates, losses)
             break
         except NoBoundsError as error:
+            if extensions == MAX_EXTENSIONS and error.reason == "never_rises":
+                bounds = bounds_at_end_of_fall(rates, losses)
+                if bounds[1] <= rates[-1] / 1000:  # it has been level for three decades
+                    say("Range test: the loss never rises again, so max_lr is where its fall ends.")
+                    break
             wider = _extended(settings, error, rates)
             if wider is None or extensions == MAX_EXTENSIONS:
                 _save(folder, world, rates, losses, None)
