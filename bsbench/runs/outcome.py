@@ -36,7 +36,6 @@ def describe_result(summary: Summary) -> str:
     parts = [describe_scores(summary)]
     if summary.get("success_rate") is not None:
         parts.append(f"goal met {summary['success_rate']:.1%}")
-    if "median_evaluations" in summary:
         parts.append(f"median {summary['median_evaluations']:g} evaluations")
     if summary.get("stop_reason") in ("stationary", "line_search_failed"):
         parts.append(f"{summary['stop_reason']} after {summary['epoch']} iterations")
