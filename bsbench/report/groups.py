@@ -166,6 +166,8 @@ def task_settings(run: Run) -> Settings:
 
 def make_tasks(runs: Iterable[Run]) -> list[Task]:
     trainings = [run for run in runs if run.summary.get("command") != "lr-range-test"]
+    for key in "trainer.epochs", "simulations":  # a full task comes before its reduced forms
+        trainings.sort(key=lambda run: run.settings.get(key, 1), reverse=True)
     trainings.sort(key=lambda run: (run.settings["dataset.name"], run.settings["model.name"]))
     tasks = []
     for members in bucketed(trainings, lambda run: frozenset(task_settings(run).items())).values():
