@@ -86,7 +86,7 @@ def _end_of_floor(rates: Floats, losses: Floats, overflowed: bool) -> float:
 
     smoothed = smooth(rates, losses)
     lowest = int(smoothed.argmin())
-    start = float(np.median(losses[:3]))
+    start = float(smoothed[0])
     fall = start - smoothed[lowest]
     # Batch-to-batch scatter alone makes the lowest point lie below the start.
     noise = float(np.median(np.abs(np.diff(losses[: max(lowest, MIN_POINTS)]))))
