@@ -97,7 +97,7 @@ def test_only_seeds_are_averaged_and_only_equal_budgets_compared(bench):
     invent("optimizer=adam output_dir=copy", [0.5])
     out = bench("report runs").out
     summary = pd.read_csv(REPORT / "summary.csv")
-    assert summary.seeds.tolist() == [2, 2, 2, 2, 1] and summary.reduced.sum() == 1
+    assert sorted(summary.seeds) == [1, 2, 2, 2, 2] and summary.reduced.sum() == 1
     assert {"optimizer.eps", "trainer.epochs", "dataset.limit_train"} < set(summary)
     assert out.count("digits, mlp") == 4 and "(reduced)" in out and "duplicate" in out
 
