@@ -26,7 +26,7 @@ def short_path(path: Path) -> str:
 
 class Progress:
     def __init__(
-        self, title: str, total: int, done: int = 0, unit: str = "step", shown: bool = True
+        self, title: str, total: int | None, done: int = 0, unit: str = "step", shown: bool = True
     ) -> None:
         self.title, self.total, self.unit = title, total, unit
         self.done = self.done_before = done
@@ -55,9 +55,10 @@ class Progress:
 
     def _print_line(self) -> None:
         self.last_line = time.monotonic()
-        pace = (self.last_line - self.started) / max(self.done - self.done_before, 1)
-        left = tqdm.format_interval(pace * (self.total - self.done))
-        line = f"{self.title}: {self.unit} {self.done}/{self.total}, {left} left"
+        line = f"{self.title}: {self.unit} {self.done}"
+        if self.total:
+            pace = (self.last_line - self.started) / max(self.done - self.done_before, 1)
+            line += f"/{self.total}, {tqdm.format_interval(pace * (self.total - self.done))} left"
         note(f"{line}, {self.detail}" if self.detail else line)
 
     def __enter__(self) -> Self:

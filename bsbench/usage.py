@@ -34,8 +34,8 @@ examples:
 """
 
 RANGE_TEST = """\
-Probe learning rates, write the curve and its plot, and print Bsadam's bounds
-with a `bsbench train` command that uses them.
+Probe learning rates, try Bsadam at the likely ones, plot both, and print its
+bounds with a `bsbench train` command that uses them.
 
 examples:
   bsbench lr-range-test dataset=mnist model=cnn

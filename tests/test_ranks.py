@@ -1,5 +1,6 @@
 """Several real processes, over gloo."""
 
+import itertools
 import os
 import shlex
 from functools import partial
@@ -18,7 +19,7 @@ from bsbench.errors import RunError
 from bsbench.runs.folder import RunFolder
 from bsbench.training.loop import Training
 from bsbench.training.network import Network
-from bsbench.training.range_test import probe
+from bsbench.training.range_test import run_range_test
 from bsbench.training.ranks import run_in_ranks
 from bsbench.training.single import run_single
 from bsbench.training.world import World
@@ -58,7 +59,7 @@ def test_ranks_equal_one_process(ranks):
     pd.testing.assert_frame_equal(*(run.table("range_test.csv")[:120] for run in probed), rtol=1e-3)
 
 
-def train_and_probe(configs, world):
+def train_and_probe(configs, probing, world):
     def network(config):
         torch.manual_seed(0)
         layers = nn.Flatten(), nn.Linear(64, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 10)
@@ -70,20 +71,24 @@ def train_and_probe(configs, world):
         training = Training(network(config), config, 0, {})
         training.run(lambda _: None, lambda: None)
         states.append(training.network.model.state_dict())
-    spoiled = network(configs[0])
-    if world.rank == 1:
-        steps = iter([1, 1, 1, float("nan")])
-        spoiled.model.register_forward_hook(lambda _, __, logits: logits * next(steps))
-    rates, _ = probe(spoiled, configs[0], [0.01] * 10)
-    torch.save({"states": states, "steps": len(rates)}, f"rank{world.rank}.pt")
+
+    def spoiled():
+        made, steps = network(probing), itertools.chain([1] * 30, itertools.repeat(float("nan")))
+        if world.rank == 1:
+            made.model.register_forward_hook(lambda _, __, logits: logits * next(steps))
+        return made
+
+    found = run_range_test(spoiled, probing, RunFolder(Path()), world)
+    del found["range_test_seconds"]
+    torch.save({"states": states, "steps": found["range_test_steps"]}, f"rank{world.rank}.pt")
 
 
 def test_ranks_agree_with_batch_norm_and_dropout_and_stop_together():
     configs = [job.config for job in jobs_of(f"{UNEVEN} optimizer=adam,pr+")]
-    run_in_ranks(partial(train_and_probe, configs), [CPU] * 2)
+    run_in_ranks(partial(train_and_probe, configs, jobs_of(UNEVEN)[0].config), [CPU] * 2)
     first, second = (torch.load(f"rank{rank}.pt") for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
-    assert first["steps"] == 4
+    assert len(pd.read_csv("range_test.csv")) == 31
 
 
 def crash(how, world):

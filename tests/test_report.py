@@ -111,6 +111,14 @@ def test_validation_data_chooses_and_an_edge_is_flagged(bench):
     assert row.Notes == "lr at the edge of its grid" and len(table("digits-mlp-tuning")) == 3
 
 
+def test_a_bound_that_the_user_set_is_not_credited_to_the_range_test(bench):
+    invent("dataset=mnist optimizer.max_lr=0.7", [0.99], min_lr=0.0233, max_lr=0.7)
+    Path("runs/run0/range_test.csv").write_text("lr,loss\n0.1,1\n")  # as in the first release
+    invent("dataset=mnist", [0.9], min_lr=0.02, max_lr=0.6)
+    bench("report runs")
+    assert table("table-1").Here.tolist() == ["0.02 to 0.6"]
+
+
 def test_runs_without_a_result_are_shown_as_such(bench):
     invent("optimizer=adam", [0.9] * 5)
     invent("optimizer=sgd", [0.9], status="diverged", diverged_epoch=3)

@@ -132,8 +132,18 @@ def test_what_is_part_of_a_runs_identity(monkeypatch):
     plain = name_of("")
     assert name_of("output_dir=a data_dir=b force=true scheduler=cosine") == plain
     others = [name_of("seed=1"), name_of("", world_size=2), name_of("", data_fingerprint="1")]
-    monkeypatch.setattr(identity, "REVISION", identity.REVISION + 1)
+    monkeypatch.setitem(identity.REVISIONS, "shared", 99)
     assert len({plain, name_of(""), *others}) == 5
+
+
+def test_a_parts_revision_renames_only_the_runs_that_use_it(monkeypatch):
+    lines = ["", BOUNDS, "optimizer=sgdm", "optimizer=pr", "dataset=iris optimizer=sgdm"]
+    users = {"range_test": [0], "bsadam": [0, 1], "conjugate_gradient": [3], "study": [4]}
+    before = [name_of(line) for line in lines]
+    for part, expected in users.items():
+        with monkeypatch.context() as patch:
+            patch.setitem(identity.REVISIONS, part, 99)
+            assert [n for n, line in enumerate(lines) if name_of(line) != before[n]] == expected
 
 
 def test_a_later_key_at_its_default_keeps_the_identity(monkeypatch):
@@ -143,6 +153,6 @@ def test_a_later_key_at_its_default_keeps_the_identity(monkeypatch):
 
 
 def test_names_of_stored_runs_do_not_drift():
-    """If this fails for a new key, list it in ADDED_KEYS. For a new REVISION, update the file."""
+    """If this fails for a new key, list it in ADDED_KEYS. For a new revision, update the file."""
     expected = json.loads((Path(__file__).parent / "run_names.json").read_text())
     assert {line: name_of(line) for line in expected} == expected

@@ -135,7 +135,7 @@ def test_results_do_not_depend_on_the_cores(bench):
     assert torch.get_num_threads() == 3
 
 
-@pytest.mark.parametrize("table", ["iris", "sonar"])  # sonar's loss never rises again
+@pytest.mark.parametrize("table", ["iris", "sonar"])
 def test_bsadam_finds_its_bounds_on_a_table(bench, table):
     assert bench.train(f"dataset={table}").summary["success_rate"] == 1
 

@@ -23,8 +23,8 @@ def training_runs():
 def test_failures_do_not_stop_the_others(bench):
     result = bench("train -m range_test.steps=300,3,4,301 trainer.epochs=1")
     assert result.status == 1 and "2 finished, 2 failed" in result.out
-    assert "3 steps are too few" in result.out and "4 steps are too few" in result.out
-    assert "3 steps are too few" in bench("runs").out
+    assert "steps=3 is too few" in result.out and "steps=4 is too few" in result.out
+    assert "steps=3 is too few" in bench("runs").out
     assert (
         "2 skipped, 2 failed" in bench("train -m range_test.steps=300,3,4,301 trainer.epochs=1").out
     )

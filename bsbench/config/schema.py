@@ -163,7 +163,7 @@ class FirstOrder(Section):
 
 class BsadamConfig(FirstOrder):
     name: Literal["bsadam"]
-    min_lr: PositiveFloat | None  # null: found by the range test
+    min_lr: PositiveFloat | None  # null: a thirtieth of max_lr, or both from the range test
     max_lr: PositiveFloat | None
     schedule: Literal["linear", "exponential", "trigonometric"]
     betas: Betas
@@ -326,6 +326,13 @@ class Config(Section):
         name = self.dataset.name
         own_files = name.startswith("cifar") and getattr(self.dataset, "path", None)
         return f"{name}-format" if own_files else name
+
+    @property
+    def trial_options(self) -> dict[str, Any]:
+        """What the range test's trials give Bsadam beside its bounds."""
+        if isinstance(self.optimizer, BsadamConfig):
+            return self.optimizer.model_dump(exclude={"name", "min_lr", "max_lr", "fused"})
+        return {"weight_decay": self.optimizer.weight_decay or 0.0}
 
     def plain(self) -> dict[str, Any]:
         """As strings, numbers, lists and dicts."""

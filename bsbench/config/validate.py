@@ -22,6 +22,7 @@ from bsbench.errors import InputError, suggest
 
 Command = Literal["train", "lr-range-test"]
 TAGGED_GROUPS = ("dataset", "model", "optimizer", "scheduler")
+BOUND_RATIO = 30  # the range test's own, which cannot be imported without torch
 
 
 def validate(settings: dict[str, Any], command: Command) -> Config:
@@ -31,7 +32,7 @@ def validate(settings: dict[str, Any], command: Command) -> Config:
     except ValidationError as error:
         raise InputError(_explain(error.errors()[0], settings)) from None
     _check_combination(config)
-    return _with_absolute_paths(_without_unused(config, command))
+    return _with_absolute_paths(_without_unused(_with_both_bounds(config), command))
 
 
 def default_data_dir() -> Path:
@@ -111,15 +112,25 @@ def _check_combination(config: Config) -> None:
             )
 
 
+def _with_both_bounds(config: Config) -> Config:
+    """One bound settles the other, so a sweep over it needs no range test."""
+    optimizer = config.optimizer
+    if not isinstance(optimizer, BsadamConfig):
+        return config
+    if optimizer.max_lr and not optimizer.min_lr:
+        optimizer = optimizer.replace(min_lr=float(f"{optimizer.max_lr / BOUND_RATIO:.3g}"))
+    elif optimizer.min_lr and not optimizer.max_lr:
+        optimizer = optimizer.replace(max_lr=float(f"{optimizer.min_lr * BOUND_RATIO:.3g}"))
+    return config.replace(optimizer=optimizer)
+
+
 def _without_unused(config: Config, command: Command) -> Config:
     """Blank what this run ignores, so that one sweep can set it for the runs that use it."""
     optimizer = config.optimizer
     is_bsadam = isinstance(optimizer, BsadamConfig)
     if is_bsadam or isinstance(optimizer, CgConfig):
         config = config.replace(scheduler=None)
-    lacks_bound = isinstance(optimizer, BsadamConfig) and not (
-        optimizer.min_lr and optimizer.max_lr
-    )
+    lacks_bound = isinstance(optimizer, BsadamConfig) and not optimizer.max_lr
     if command == "train" and not lacks_bound:
         config = config.replace(range_test=None)
     elif config.range_test is None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import torch
@@ -38,6 +38,9 @@ class Split(Protocol):
 
     def batch_count(self, batch_size: int) -> int: ...
 
+    def carve(self, count: int) -> tuple["Split", "Split"]:
+        """All but `count` of the targets, and those."""
+
     def batches(self, batch_size: int, shard: Shard, seed: int | None = None) -> Iterator[Batch]:
         """One pass. With a seed it is a training pass: shuffled and augmented, where that applies.
 
@@ -52,10 +55,15 @@ class ImageSplit:
     mean: Tensor  # per channel, on the scale of the stored pixels
     deviation: Tensor
     augment: bool
+    rows: Tensor | None = None  # the examples that belong to it, if not all
 
     @property
     def targets(self) -> int:
-        return len(self.labels)
+        return len(self.labels if self.rows is None else self.rows)
+
+    def carve(self, count: int) -> tuple[Split, Split]:
+        rest, taken = carve_rows(self.targets, count)
+        return replace(self, rows=rest), replace(self, rows=taken)
 
     def batch_count(self, batch_size: int) -> int:
         return math.ceil(self.targets / batch_size)
@@ -70,7 +78,7 @@ class ImageSplit:
                 shifts = torch.randint(2 * CROP_MARGIN + 1, (size, 2), generator=generator)
                 flips = torch.randint(2, (size, 1), generator=generator)
                 moves = torch.cat([shifts, flips], dim=1).to(device)
-        order = order.to(device)
+        order = (order if self.rows is None else self.rows[order]).to(device)
         labels = self.labels[order]
 
         for start in range(0, size, batch_size):
@@ -82,6 +90,12 @@ class ImageSplit:
             inputs = images.float().sub_(self.mean).div_(self.deviation)
             # The permutation copies nothing: it yields torch's channels_last layout.
             yield Batch(inputs.permute(0, 3, 1, 2), labels[mine], stop - start)
+
+
+def carve_rows(size: int, count: int) -> tuple[Tensor, Tensor]:
+    """A lone example has to serve on both sides."""
+    order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
+    return order[min(count, size - 1) :], order[:count]
 
 
 def crop_and_flip(images: Tensor, moves: Tensor) -> Tensor:
@@ -106,6 +120,10 @@ class TextSplit:
     @property
     def targets(self) -> int:
         return len(self.tokens) - 1
+
+    def carve(self, count: int) -> tuple[Split, Split]:
+        rest = self.tokens[: max(len(self.tokens) - count, 2)]
+        return replace(self, tokens=rest), replace(self, tokens=self.tokens[-count - 1 :])
 
     def batch_count(self, batch_size: int) -> int:
         return math.ceil(math.ceil(self.targets / batch_size) / self.window)

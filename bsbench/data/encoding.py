@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bsbench.config.schema import TableData, UciData
-from bsbench.data.batches import Batch, Shard
+from bsbench.data.batches import Batch, Shard, Split, carve_rows
 from bsbench.data.folds import Fold
 from bsbench.data.sources import Source
 from bsbench.data.splits import Dataset, summed_cross_entropy
@@ -26,6 +26,13 @@ class TableSplit:
     @property
     def targets(self) -> int:
         return len(self.labels)
+
+    def carve(self, count: int) -> tuple[Split, Split]:
+        rest, taken = (
+            TableSplit(self.features[rows], self.labels[rows])
+            for rows in carve_rows(self.targets, count)
+        )
+        return rest, taken
 
     def batch_count(self, batch_size: int) -> int:
         return math.ceil(self.targets / batch_size)

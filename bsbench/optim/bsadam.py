@@ -31,7 +31,7 @@ class Bsadam(Optimizer):
     Unlike in `torch.optim.Adam`, ε enters before the bias correction. Weight decay is our addition.
 
     Args:
-        min_lr, max_lr: The bounds; `find_bounds` reads them off a range test.
+        min_lr, max_lr: The bounds; `range_test` finds them.
         total_steps: How many times `step` will be called.
         steps_per_epoch: The bounds hold for this many steps at a time.
         schedule: How they move: "linear", "exponential" or "trigonometric".

@@ -8,15 +8,14 @@ from numpy.typing import ArrayLike, NDArray
 MIN_POINTS = 10
 SMOOTHING_DECADES = 0.25
 FLOOR_SHARE = 0.1  # the floor is this share of the loss's whole fall, above its minimum
-FALL_LEFT = 0.01  # the fall has ended once this share of it is left
 BOUND_RATIO = 30  # max_lr / min_lr; the paper's own ratios are 20 to 50
 
 Floats = NDArray[np.float64]
-Reason = Literal["too_short", "flat", "only_rises", "never_rises"]
+Reason = Literal["too_short", "flat", "only_rises", "never_rises", "no_learning"]
 
 
 class NoBoundsError(ValueError):
-    """The curve does not show a fall followed by a rise."""
+    """The curve does not show a fall followed by a rise, or no trial learnt."""
 
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
@@ -27,7 +26,8 @@ def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
     """Bsadam's `(min_lr, max_lr)` from the losses of a probe whose rate rose at every step.
 
     `max_lr` is where the smoothed loss leaves its floor, and `min_lr` is a thirtieth of that.
-    Both are rounded to three digits, so that they can be typed back exactly.
+    Both are rounded to three digits, so that they can be typed back exactly. A probe that
+    learns its data by heart reads far too high; `range_test` checks the reading with trials.
 
     Raises:
         NoBoundsError: The curve has no floor with an end. The message says what to change.
@@ -49,16 +49,20 @@ def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
     return three_digits(max_lr / BOUND_RATIO), three_digits(max_lr)
 
 
-def bounds_at_end_of_fall(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
-    """For a loss that no rate can raise again, as once a small table is learnt by heart.
+def start_of_floor(lrs: ArrayLike, losses: ArrayLike) -> float:
+    """The first rate at which the loss has all but fallen, or if it never does, the last level one.
 
-    The gradient has vanished there, so the floor says nothing about the rates along it.
+    Unlike the floor's end, this does not move when the probe learns its data by heart.
     """
+    finite = np.logical_and.accumulate(np.isfinite(losses))
     rates = np.asarray(lrs, dtype=float)
-    smoothed = smooth(rates, np.asarray(losses, dtype=float))
-    left = (smoothed - smoothed.min()) / (smoothed[0] - smoothed.min())
-    max_lr = float(rates[np.argmax(left <= FALL_LEFT)])
-    return three_digits(max_lr / BOUND_RATIO), three_digits(max_lr)
+    if not finite.any():
+        return float(rates[0])
+    smoothed = smooth(rates[finite], np.asarray(losses, dtype=float)[finite])
+    fall = smoothed[0] - smoothed.min()
+    if fall <= FLOOR_SHARE * abs(smoothed[0]):
+        return float(rates[np.flatnonzero(smoothed <= smoothed[0] + fall)[-1]])
+    return float(rates[np.argmax(smoothed <= smoothed.min() + FLOOR_SHARE * fall)])
 
 
 def three_digits(value: float) -> float:
@@ -106,7 +110,7 @@ def _end_of_floor(rates: Floats, losses: Floats, overflowed: bool) -> float:
     end = lowest + int(risen[0]) if len(risen) else len(losses)
     on_floor = smoothed[:end] <= smoothed[lowest] + FLOOR_SHARE * fall
     # A median lags behind a sudden blow-up at the curve's end, so the step's own loss counts too.
-    last = max(lowest, *np.flatnonzero(on_floor & (losses[:end] < start)))
+    last = max([lowest, *np.flatnonzero(on_floor & (losses[:end] < start))])
     if last == len(losses) - 1 and not blew_up:
         raise NoBoundsError("never_rises", "the loss never rose again; probe up to a higher rate")
     return float(rates[last])

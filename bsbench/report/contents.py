@@ -13,7 +13,7 @@ from bsbench.report.groups import Task
 from bsbench.report.labels import file_names, task_title
 from bsbench.report.load import Problem, Run
 from bsbench.report.style import palette
-from bsbench.report.tables import rates_table, results_table, tuning_table
+from bsbench.report.tables import range_test_cost, rates_table, results_table, tuning_table
 
 BOUND_PLOTS_PER_TASK = 3
 
@@ -52,8 +52,11 @@ def closing_sections(tasks: Sequence[Task], runs: Sequence[Run]) -> list[Section
         r for r in runs if r.summary.get("command") == "lr-range-test" and "max_lr" in r.summary
     ]
     if probes:
-        rows = [[r.name, f"{r.summary['min_lr']:g}", f"{r.summary['max_lr']:g}"] for r in probes]
-        table = Table("range-tests", "Range tests", ["Run", "min_lr", "max_lr"], rows)
+        rows = [
+            [r.name, f"{r.summary['min_lr']:g}", f"{r.summary['max_lr']:g}", range_test_cost([r])]
+            for r in probes
+        ]
+        table = Table("range-tests", "Range tests", ["Run", "min_lr", "max_lr", "Cost"], rows)
         plots = [
             Plot(f"range-test_{number}", "The range test.", partial(range_test, run, run.name))
             for number, run in enumerate(probes, start=1)
@@ -94,7 +97,7 @@ def _plots(artist: Artist, name: str) -> Iterator[Plot]:
     for number, group in enumerate(bsadams[:BOUND_PLOTS_PER_TASK], start=1):
         caption = "Bsadam's bounds, and where the per-element rates lie between them."
         yield Plot(f"{name}-bounds{number}", caption, partial(artist.bounds, group))
-    probed = [run for group in task.ranking for run in group.runs if run.range_test]
+    probed = [run for group in task.ranking for run in group.runs if run.probed]
     for run in probed[:1]:
-        caption = "The range test, with the bounds that the run then used."
+        caption = "The range test: the probe, and the trials that chose the bounds."
         yield Plot(f"{name}-range-test", caption, partial(range_test, run, artist.title))

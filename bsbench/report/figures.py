@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from bsbench.report.groups import Group, Task, bucketed
 from bsbench.report.labels import group_labels
 from bsbench.report.load import Run
+from bsbench.report.range_plot import range_figure
 from bsbench.report.statistics import performance_profiles
-from bsbench.report.style import Palette, add_legend, line_styles, new_figure
-from bsbench.training.range_plot import draw_range_test
+from bsbench.report.style import Palette, add_legend, line_styles, new_figure, plain
 
 MAX_LINES = 14
 
@@ -170,13 +170,7 @@ def rate_grids(task: Task) -> list[list[Group]]:
 
 
 def range_test(run: Run, title: str) -> Figure:
-    figure, [axes] = new_figure(f"{title}: range test, seed {run.seed}")
-    curve = pd.read_csv(run.range_test, dtype=float)[["lr", "loss"]]
-    curve = curve[np.isfinite(curve["loss"])]
-    bounds = (run.summary["min_lr"], run.summary["max_lr"]) if "max_lr" in run.summary else None
-    draw_range_test(axes, curve["lr"].to_numpy(), curve["loss"].to_numpy(), bounds)
-    add_legend(figure, *axes.get_legend_handles_labels())
-    return figure
+    return range_figure(run.folder, plain(f"{title}: range test, seed {run.seed}"))
 
 
 def _stretch(percent: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ TASK_KEYS = (
     "trainer.error_goal",
     "trainer.precision",
     "revision",
+    "study_revision",
 )
 
 T = TypeVar("T")
@@ -50,7 +51,8 @@ class Group:
 
     @property
     def diverged(self) -> int:
-        return sum(run.status == "diverged" for run in self.runs)
+        """Also counts the seeds on which Bsadam found no bounds: a result, and the worst one."""
+        return sum(run.status in ("diverged", "no_bounds") for run in self.runs)
 
     @cached_property
     def networks(self) -> pd.DataFrame:

@@ -79,8 +79,9 @@ def describe_settings(group: Group, keys: Sequence[str], with_rates: bool = True
     if with_rates:
         keys = [*(RATES[1:] if group.optimizer == "bsadam" else RATES[:1]), *keys]
     words = [assignment(key, settings[key]) for key in dict.fromkeys(keys) if key in settings]
+    automatic = [key.removeprefix("optimizer.") for key in RATES[1:] if key not in settings]
     if "range_test.steps" in settings and any(key in keys for key in RATES[1:]):
-        words.insert(0, "automatic bounds")
+        words.insert(0, f"automatic {'bounds' if len(automatic) == 2 else automatic[0]}")
     return ", ".join(words)
 
 

@@ -39,7 +39,11 @@ class Run:
     data_name: str  # of the user's file or folder, if any
     metrics: pd.DataFrame  # by epoch; empty unless the run has finished
     networks: pd.DataFrame | None  # a finished cross-validation's, by simulation and fold
-    range_test: Path | None
+    folder: RunFolder
+
+    @property
+    def probed(self) -> bool:
+        return self.folder.range_test.exists()
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,7 @@ def _read(folder: RunFolder, name: str) -> Run:
         if value is not None and key not in ("trainer.accelerator", "trainer.devices")
     }
     settings |= {key: summary[key] for key in FACTS if key in summary}
+    settings |= {key: n for key, n in summary.items() if key.endswith("_revision") and n > 1}
     settings |= {f"{key}.name": str(summary[key]) for key in ("dataset", "model", "optimizer")}
     seed, _ = int(settings.pop("seed")), int(settings["trainer.epochs"])
 
@@ -101,8 +106,7 @@ def _read(folder: RunFolder, name: str) -> Run:
             networks = _read_table(folder.simulations, NETWORK_COLUMNS, summary["networks"])
             networks = networks.set_index(["simulation", "fold"])
     data_name = Path(str(config["dataset"].get("path") or "")).name
-    curve = folder.range_test if folder.range_test.exists() else None
-    return Run(name, status, seed, summary, settings, data_name, metrics, networks, curve)
+    return Run(name, status, seed, summary, settings, data_name, metrics, networks, folder)
 
 
 def _read_table(path: Path, needed: Sequence[str], rows: int) -> pd.DataFrame:

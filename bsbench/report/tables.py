@@ -9,8 +9,11 @@ from typing import Any
 from bsbench.report.formats import Table, as_csv
 from bsbench.report.groups import Group, Task
 from bsbench.report.labels import describe_settings, group_keys, group_labels, task_keys, task_title
+from bsbench.report.load import Run
 from bsbench.report.papers import paper_task, reductions
 from bsbench.report.statistics import Interval, mean_interval
+
+STATUS_WORDS = {"no_bounds": "with no bounds that learn"}
 
 Cells = dict[str, str]
 
@@ -30,6 +33,7 @@ def results_table(task: Task, name: str, title: str) -> Table:
             | {"Against": labels[rival] if rival else ""}
             | {"Difference": _number(task, lead.mean, "+"), "Its interval": _range(task, lead, "+")}
             | cost
+            | {"Range test": range_test_cost(group.runs)}
             | {"Notes": _notes(task, group)}
         )
     note = [conclusion(task)]
@@ -89,7 +93,8 @@ def rates_table(tasks: Sequence[Task]) -> Table | None:
         for optimizer, rates in paper["table"].items() if paper else ():
             family = [group for group in task.families.get(optimizer, []) if group.finished]
             if optimizer == "bsadam":
-                probed = [run for g in family for run in g.finished if run.range_test]
+                own = {"optimizer.min_lr", "optimizer.max_lr"}  # a bound that the user set
+                probed = [run for g in family for run in g.finished if not own & set(g.settings)]
                 ours = [[run.summary["min_lr"], run.summary["max_lr"]] for run in probed[:1]]
             else:
                 tuned = task.has_validation and len(task.families.get(optimizer, [])) > 1
@@ -142,6 +147,16 @@ def _who(group: Group, keys: list[str]) -> Cells:
     return {"Optimizer": group.optimizer, "Settings": settings, "Seeds": str(len(group.finished))}
 
 
+def range_test_cost(runs: Sequence[Run]) -> str:
+    """The mean over the runs that recorded it."""
+    timed = [run.summary for run in runs if "range_test_seconds" in run.summary]
+    if not timed:
+        return "not recorded" if any(run.probed for run in runs) else ""
+    steps = statistics.fmean(summary["range_test_steps"] for summary in timed)
+    seconds = statistics.fmean(summary["range_test_seconds"] for summary in timed)
+    return f"{steps:,.0f} steps, {seconds:,.1f} s"
+
+
 def _goal_cells(group: Group) -> Cells:
     if not group.finished:
         return {}
@@ -162,8 +177,9 @@ def _curve_cells(task: Task, group: Group, target: float) -> Cells:
     for run in group.finished:
         reached = task.sign * run.metrics[task.metric] >= task.sign * target - 1e-12
         if reached.any():
+            before = run.summary.get("range_test_seconds", 0)
             so_far = run.metrics.loc[: reached.idxmax()]
-            arrivals.append((len(so_far), so_far["seconds"].sum()))
+            arrivals.append((len(so_far), before + so_far["seconds"].sum()))
     epochs, seconds = f"{len(arrivals)} of {len(group.finished)} reach it", ""
     if len(arrivals) == len(group.finished):
         mean_epochs, mean_seconds = map(statistics.fmean, zip(*arrivals, strict=True))
@@ -183,7 +199,9 @@ def _target(task: Task) -> float:
 
 def _notes(task: Task, group: Group) -> str:
     notes = [
-        f"{n} {s}" for s, n in Counter(run.status for run in group.runs).items() if s != "finished"
+        f"{n} {STATUS_WORDS.get(s, s)}"
+        for s, n in Counter(run.status for run in group.runs).items()
+        if s != "finished"
     ]
     notes += [
         f"{key.removeprefix('optimizer.')} at the edge of its grid" for key in task.edges(group)

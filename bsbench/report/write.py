@@ -22,7 +22,14 @@ from bsbench.runs.outcome import text_table
 
 MAX_FIGURES = 60  # each takes about half a second
 MANIFEST = ".report-files"
-NOT_PRINTED = ("Best epoch", "Best seed", "Epochs to target", "Seconds to target", "Median seconds")
+NOT_PRINTED = (
+    "Best epoch",
+    "Best seed",
+    "Epochs to target",
+    "Seconds to target",
+    "Median seconds",
+    "Range test",
+)
 
 Files = dict[str, bytes]
 

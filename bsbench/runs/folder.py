@@ -14,7 +14,7 @@ from bsbench.errors import InputError, RunError
 from bsbench.runs.files import write_atomically
 
 FORMAT = 1
-RESULT_STATUSES = ("finished", "diverged")  # a run with one of these is not run again
+RESULT_STATUSES = ("finished", "diverged", "no_bounds")  # a run with one is not run again
 RERUN_SUFFIX = ".rerun"
 # `is_live` holds a lock for an instant, so a run that starts at that moment has to wait a little.
 LOCK_WAIT_SECONDS = 1.0
@@ -53,6 +53,10 @@ class RunFolder:
     @property
     def range_test(self) -> Path:
         return self.path / "range_test.csv"
+
+    @property
+    def range_trials(self) -> Path:
+        return self.path / "range_trials.csv"
 
     @property
     def rerun(self) -> "RunFolder":

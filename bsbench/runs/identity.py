@@ -6,18 +6,19 @@ import re
 from typing import Any
 
 from bsbench.config.plan import Job
-from bsbench.config.schema import Config
+from bsbench.config.schema import BsadamConfig, CgConfig, Config, TableData
 from bsbench.config.validate import flatten
 
-# Raise this with any change to the code that changes results, even in the last digit.
-REVISION = 1
+# Raise a part's number with any change to it that changes results, even in the last digit.
+# Only the runs that use that part are then new runs.
+REVISIONS = {"shared": 1, "bsadam": 1, "range_test": 2, "conjugate_gradient": 1, "study": 1}
 
 # A key added after the first release goes here, with the value that keeps the earlier behaviour.
 # At that value it is left out, so stored runs keep their identity.
 ADDED_KEYS: dict[str, Any] = {}
 
 PLACES_AND_SWITCHES = {"data_dir", "output_dir", "force", "dataset.path"}
-UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "trainer.epochs", "simulations")
+UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "simulations")
 
 
 def deciding_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -29,6 +30,18 @@ def deciding_settings(settings: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def revisions(config: Config) -> dict[str, int]:
+    """Of the parts that this run uses, as its summary has them."""
+    uses = {
+        "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
+        "range_test": config.range_test is not None,
+        "conjugate_gradient": isinstance(config.optimizer, CgConfig),
+        "study": isinstance(config.dataset, TableData),
+    }
+    used = {f"{part}_revision": REVISIONS[part] for part in uses if uses[part]}
+    return {"revision": REVISIONS["shared"]} | used
+
+
 def run_name(job: Job, facts: dict[str, Any]) -> str:
     """`facts` are the rest of the identity: fingerprints, and the devices as resolved."""
     config = job.config
@@ -37,9 +50,13 @@ def run_name(job: Job, facts: dict[str, Any]) -> str:
     what = [config.optimizer.name, *_rates(config)]
     if job.command == "lr-range-test":
         settings = {k: v for k, v in settings.items() if not k.startswith(UNUSED_BY_RANGE_TEST)}
-        settings["weight_decay"] = config.optimizer.weight_decay
+        settings |= config.trial_options
         what = ["range-test"]
-    identity = json.dumps([REVISION, job.command, settings, facts], sort_keys=True)
+    numbers = revisions(config)
+    shared = numbers.pop("revision")
+    # A part counts from its second revision, so that naming a new part renames no run.
+    facts = facts | {key: number for key, number in numbers.items() if number > 1}
+    identity = json.dumps([shared, job.command, settings, facts], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
     words = [config.dataset_label, config.model.name, *what, f"seed{config.seed}", digest]
     return re.sub(r"[^\w.+-]", "_", "-".join(words))

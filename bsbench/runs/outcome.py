@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bsbench.runs.folder import Summary
+from bsbench.runs.folder import RESULT_STATUSES, Summary
 
 
 @dataclass(frozen=True)
 class Outcome:
-    # finished, skipped, diverged, failed, busy, interrupted or not started
+    # finished, skipped, diverged, no_bounds, failed, busy, interrupted or not started
     status: str
     folder: str = ""
     summary: Summary = field(default_factory=dict)
@@ -18,7 +18,10 @@ class Outcome:
 
     @property
     def ok(self) -> bool:
-        return self.status in ("finished", "skipped", "diverged")
+        """That Bsadam cannot learn a task is a result, unless bounds are all that was asked for."""
+        wants_bounds = self.summary.get("command") == "lr-range-test"
+        has_result = self.status == "skipped" or self.status in RESULT_STATUSES
+        return has_result and (not wants_bounds or "max_lr" in self.summary)
 
     @property
     def result(self) -> str:
@@ -28,6 +31,8 @@ class Outcome:
 def describe_result(summary: Summary) -> str:
     if summary.get("status") == "failed":
         return str(summary.get("error"))
+    if summary.get("status") == "no_bounds":
+        return str(summary.get("finding"))
     if summary.get("status") == "diverged":
         epoch = summary.get("diverged_epoch")
         return f"diverged in epoch {epoch}" if epoch else "a network diverged"

@@ -45,15 +45,14 @@ def run_study(job: Job, folder: RunFolder, device: torch.device) -> None:
     parameters = sum(weight.numel() for weight in first_network().model.parameters())
     folder.update_summary(rows=len(source.arrays["labels"]), parameters=parameters)
     if config.range_test and not saved:
-        saved = {"bounds": run_range_test(first_network, config, folder, world)}
-        if job.command == "lr-range-test":
-            min_lr, max_lr = saved["bounds"]
-            folder.update_summary(status="finished", min_lr=min_lr, max_lr=max_lr)
+        saved = {"range_test": run_range_test(first_network, config, folder, world)}
+        if job.command == "lr-range-test" or "max_lr" not in saved["range_test"]:
+            folder.update_summary(**{"status": "finished"} | saved["range_test"])
             return
         save_state(folder.checkpoint, saved)
 
-    study = Study(with_bounds(config, saved.get("bounds")), folder, saved)
-    folder.update_summary(**bounds_of(study.config))
+    study = Study(with_bounds(config, saved.get("range_test", {})), folder, saved)
+    folder.update_summary(**bounds_of(study.config) | study.found)
     folder.update_summary(status=study.run(device))
 
 
@@ -62,7 +61,7 @@ class Study:
         assert isinstance(config.dataset, TableData)
         self.config, self.folder, self.source = config, folder, source_for(config)
         self.total = config.simulations * config.dataset.folds
-        self.bounds = saved.get("bounds")
+        self.found = saved.get("range_test", {})
         self.networks: list[dict[str, Any]] = saved.get("networks", [])
         self.curve = Curve(len(self.networks), saved.get("curve", {}))
         self.models = saved.get("models", [])
@@ -141,7 +140,7 @@ class Study:
 
     def _save(self) -> None:
         state = {
-            "bounds": self.bounds,
+            "range_test": self.found,
             "networks": self.networks,
             "curve": self.curve.sums,
             "models": self.models,

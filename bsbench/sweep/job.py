@@ -22,7 +22,7 @@ from bsbench.errors import InputError, RunError
 from bsbench.progress import note, short_path
 from bsbench.runs.files import write_atomically
 from bsbench.runs.folder import BusyError, RunFolder, Summary
-from bsbench.runs.identity import REVISION, run_name
+from bsbench.runs.identity import revisions, run_name
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.rerun import adopt_finished_rerun
 from bsbench.study.run import run_study
@@ -88,7 +88,7 @@ def _begin(job: Job, folder: RunFolder, facts: Summary, hardware: Hardware) -> N
         seed=config.seed,
         reduced=bool(config.dataset.limit_train or config.dataset.limit_test),
         **facts,
-        revision=REVISION,
+        **revisions(config),
         bsbench_version=version("bsbench"),
         torch_version=str(torch.__version__),
         python_version=platform.python_version(),

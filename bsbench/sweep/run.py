@@ -86,11 +86,11 @@ def _print_table(plan: Plan, labels: list[str], outcomes: list[Outcome]) -> None
 def _print_closing_line(outcome: Outcome) -> None:
     folder = short_path(Path(outcome.folder))
     if outcome.ok:
-        lead = {"finished": "Finished", "skipped": "Skipped, already done", "diverged": "Stopped"}
-        print(f"{lead[outcome.status]}: {outcome.result}. Folder: {folder}")
+        lead = {"finished": "Finished", "skipped": "Skipped, already done"}
+        print(f"{lead.get(outcome.status, 'Stopped')}: {outcome.result}. Folder: {folder}")
     else:
-        where = f" Folder: {folder}" if outcome.status == "busy" else ""
-        print(f"bsbench: {outcome.error}{where}", file=sys.stderr)
+        where = f" Folder: {folder}" if outcome.status != "failed" else ""
+        print(f"bsbench: {outcome.error or outcome.result + '.'}{where}", file=sys.stderr)
 
 
 def _train_command(job: Job, outcome: Outcome, config_dir: Path | None) -> str:

@@ -41,7 +41,7 @@ def build_optimizer(config: Config, weights: list[Tensor], steps_per_epoch: int)
         return custom_optimizer(config.optimizer, weights)
     arguments = config.optimizer.model_dump(exclude={"name"})
     if isinstance(config.optimizer, BsadamConfig):
-        return Bsadam(weights, **arguments, **_cycle_length(config.trainer.epochs, steps_per_epoch))
+        return Bsadam(weights, **arguments, **cycle_length(config.trainer.epochs, steps_per_epoch))
     build, fused_on = BASELINES[config.optimizer.name]
     if weights[0].device.type in fused_on:
         arguments["fused"] = True
@@ -71,7 +71,7 @@ def rate_factor(schedule: AnySchedule, step: int, epochs: int, steps_per_epoch: 
         if step // steps_per_epoch >= max(round(schedule.after * epochs), 1):
             factor = schedule.factor
     elif isinstance(schedule, OneCycleSchedule):
-        length = _cycle_length(epochs, steps_per_epoch)
+        length = cycle_length(epochs, steps_per_epoch)
         bounds = bounds_at(step, min_lr=1 / schedule.ratio, max_lr=1.0, schedule="linear", **length)
         factor = bounds.lower if bounds.phase == 1 else bounds.upper
     elif schedule.name == "cosine":
@@ -80,6 +80,6 @@ def rate_factor(schedule: AnySchedule, step: int, epochs: int, steps_per_epoch: 
     return factor * min((step + 1) / warmup_steps, 1.0) if warmup_steps else factor
 
 
-def _cycle_length(epochs: int, steps_per_epoch: int) -> dict[str, Any]:
+def cycle_length(epochs: int, steps_per_epoch: int) -> dict[str, Any]:
     held_for = steps_per_epoch if epochs >= MIN_EPOCHS_FOR_HELD_BOUNDS else 1
     return {"total_steps": epochs * steps_per_epoch, "steps_per_epoch": held_for}

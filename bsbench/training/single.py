@@ -42,29 +42,29 @@ def run_single(job: Job, folder: RunFolder, world: World) -> None:
     record(rows=sum(data.sizes.values()), **sizes)
 
     if config.range_test and not saved:
-        saved = {"bounds": run_range_test(fresh_network, config, folder, world)}
-        if job.command == "lr-range-test":
-            record(status="finished", min_lr=saved["bounds"][0], max_lr=saved["bounds"][1])
+        saved = {"range_test": run_range_test(fresh_network, config, folder, world)}
+        if job.command == "lr-range-test" or "max_lr" not in saved["range_test"]:
+            record(**{"status": "finished"} | saved["range_test"])
             return
         if world.is_leader:
             save_state(folder.checkpoint, saved)
 
-    bounds = saved.get("bounds")
-    config = with_bounds(config, bounds)
+    found = saved.get("range_test", {})
+    config = with_bounds(config, found)
     training = Training(fresh_network(), config, config.seed, saved)
     del saved  # it holds a second copy of the weights
     record(
         parameters=sum(weight.numel() for weight in training.network.model.parameters()),
-        **bounds_of(config),
+        **bounds_of(config) | found,
     )
-    _train(training, folder, bounds)
+    _train(training, folder, found)
     if training.stop_reason == "diverged":
         record(status="diverged", diverged_epoch=len(training.history) + 1)
     else:
         record(status="finished", stop_reason=training.stop_reason)
 
 
-def _train(training: Training, folder: RunFolder, bounds: tuple[float, float] | None) -> None:
+def _train(training: Training, folder: RunFolder, found: State) -> None:
     is_leader, history = training.network.world.is_leader, training.history
     epochs, steps = training.config.trainer.epochs, training.stepper.steps_per_epoch
 
@@ -76,7 +76,7 @@ def _train(training: Training, folder: RunFolder, bounds: tuple[float, float] | 
         )
 
     def save(state: State) -> None:
-        save_state(folder.checkpoint, state | {"bounds": bounds})
+        save_state(folder.checkpoint, state | {"range_test": found})
         record_progress()
 
     def log(row: Row) -> None:

@@ -1,0 +1,320 @@
+"""Finding Bsadam's bounds: a probe says where to look, and trials of Bsadam itself decide."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, random_split
+
+from bsbench.optim.bsadam import Bsadam
+from bsbench.optim.range_curve import (
+    BOUND_RATIO,
+    NoBoundsError,
+    find_bounds,
+    start_of_floor,
+    three_digits,
+)
+
+PROBE_MOMENTUM = 0.9
+STOP_FACTOR = 4  # the probe ends once the loss is this many times its start
+STOP_WINDOW = 5  # going by the median of so many steps, as one small batch proves little
+TRUSTED_PASSES = 5  # a probe that sees its data more often than this may learn it by heart
+
+RUNG = 3  # from one trial's max_lr to the next
+MAX_TRIALS = 8  # keeps the whole search under 6% of a 125-epoch CIFAR run
+PROBE_STEPS_PER_TRIAL_STEP = 6
+MIN_TRIAL_STEPS = 20
+BLOWN_UP = 100  # a trial ends once a loss is this many times its start
+LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
+TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
+MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
+MAX_HELD_OUT = 2000  # examples
+
+
+class FreshNetwork(NamedTuple):
+    """The same untrained weights and the same batches, every time that one is made."""
+
+    weights: Sequence[Tensor]
+    losses: Iterator[float]  # endless; each leaves its batch's gradient in the weights
+    held_out_loss: Callable[[], float]  # on training examples that `losses` never sees
+
+
+class Trial(NamedTuple):
+    min_lr: float
+    max_lr: float
+    steps: int
+    train_loss: float  # over the last fifth; like the next, infinite if it blew up
+    held_out_loss: float
+
+
+@dataclass
+class RangeTest:
+    """What a search for bounds saw, chose and cost."""
+
+    rates: list[float]  # the probe's, with the loss of the batch that each was applied to
+    losses: list[float]
+    start_loss: float  # of the untrained network
+    steps: int  # gradients computed, in all
+    reading: float | None = None  # the max_lr that `find_bounds` reads off the probe
+    trials: list[Trial] = field(default_factory=list)
+    chosen: Trial | None = None
+    seconds: float = 0.0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """`(min_lr, max_lr)`, or else NoBoundsError."""
+        if self.chosen:
+            return self.chosen.min_lr, self.chosen.max_lr
+        tried = [trial.max_lr for trial in self.trials]
+        message = (
+            f"no bounds that were tried made Bsadam learn (max_lr from {min(tried):g} to "
+            f"{max(tried):g}, {max(trial.steps for trial in self.trials)} steps each)"
+        )
+        if self.has_learnt(best := min(self.trials, key=lambda trial: trial.held_out_loss)):
+            message += f", but for a little at {best.max_lr:g}, on the edge of blowing up"
+        raise NoBoundsError("no_learning", message)
+
+    def has_learnt(self, trial: Trial, share: float = LEARNT) -> bool:
+        return trial.train_loss < self.start_loss - share * abs(self.start_loss)
+
+
+def range_test(
+    new_model: Callable[[], nn.Module],
+    loss: Callable[[nn.Module, Any], Tensor],
+    dataset: Dataset,
+    *,
+    batch_size: int,
+    total_steps: int,
+    steps_per_epoch: int = 1,
+    probe_steps: int = 1200,
+    clip_norm: float | None = None,
+    collate: Callable[[list], Any] | None = None,
+    seed: int = 0,
+    **bsadam_options: Any,
+) -> RangeTest:
+    """Find Bsadam's bounds for a model of your own. Read them from the result's `bounds`.
+
+    Args:
+        new_model: Makes an untrained model on its device. It is called after seeding.
+        loss: `loss(model, batch)` is the mean over a batch, which it moves to the device.
+        dataset: The training examples. A fifth of them, at most 2,000, judge the trials.
+        total_steps, steps_per_epoch, bsadam_options: What the real run's `Bsadam` will get.
+        probe_steps: A trial takes a sixth of this, and there are at most eight.
+        clip_norm, collate: The real run's gradient clipping and `collate_fn`.
+
+    Example:
+        >>> inputs = torch.randn(500, 4, generator=torch.Generator().manual_seed(0))
+        >>> found = range_test(
+        ...     lambda: nn.Linear(4, 1),
+        ...     lambda model, batch: (model(batch) - batch[:, :1]).square().mean(),
+        ...     inputs, batch_size=50, total_steps=100, probe_steps=300,
+        ... )
+        >>> min_lr, max_lr = found.bounds
+        >>> 0.03 < max_lr < 10
+        True
+    """
+    size = len(dataset)  # type: ignore[arg-type]
+    if size < 2:
+        raise ValueError(f"need at least 2 examples, got {size}")
+    count = held_out_count(size)
+    train, held_out = random_split(
+        dataset, [size - count, count], torch.Generator().manual_seed(seed)
+    )
+
+    def fresh() -> FreshNetwork:
+        torch.manual_seed(seed)
+        model = new_model().train()
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        # What is held out must not leave a last batch of one example, which BatchNorm refuses.
+        loader = DataLoader(
+            train, batch_size, True, collate_fn=collate, drop_last=len(train) > batch_size
+        )
+
+        def losses() -> Iterator[float]:
+            for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
+                model.zero_grad()
+                value = loss(model, batch)
+                value.backward()
+                if clip_norm is not None:
+                    nn.utils.clip_grad_norm_(weights, clip_norm)
+                yield value.item()
+
+        @torch.no_grad()
+        def held_out_loss() -> float:
+            model.eval()
+            batches = DataLoader(held_out, batch_size, collate_fn=collate)
+            sizes = [min(batch_size, count - start) for start in range(0, count, batch_size)]
+            return statistics.fmean([loss(model, batch).item() for batch in batches], sizes)
+
+        return FreshNetwork(weights, losses(), held_out_loss)
+
+    with torch.random.fork_rng():  # the caller's random streams go on as if we had not run
+        return search_bounds(
+            fresh,
+            np.geomspace(1e-5, 1e3, probe_steps).tolist(),
+            batches=math.ceil(len(train) / batch_size),
+            total_steps=total_steps,
+            steps_per_epoch=steps_per_epoch,
+            **bsadam_options,
+        )
+
+
+def held_out_count(training_size: int, most: int = MAX_HELD_OUT) -> int:
+    return min(max(training_size // 5, 1), most)
+
+
+def search_bounds(
+    fresh: Callable[[], FreshNetwork],
+    ramp: Sequence[float],
+    *,
+    batches: int,
+    total_steps: int,
+    steps_per_epoch: int,
+    **options: Any,
+) -> RangeTest:
+    """`ramp` has the probe's rates, and `batches` is their number in a pass over the data."""
+    started = time.perf_counter()
+    full_length = max(len(ramp) // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
+    steps = max(min(full_length, total_steps), MIN_TRIAL_STEPS)
+    untrained = list(itertools.islice(fresh().losses, steps // 5))
+    losses = _probe(fresh(), ramp, options.get("weight_decay", 0.0))
+    rates = list(ramp[: len(losses)])
+    found = RangeTest(rates, losses, sum(untrained) / len(untrained), len(untrained + losses))
+    with suppress(NoBoundsError):
+        found.reading = find_bounds(rates, losses)[1]
+    is_trusted = found.reading is not None and len(losses) <= TRUSTED_PASSES * batches
+    # Bsadam's m is an average where SGD's momentum is a sum, so it takes ten times the rate.
+    first = start_of_floor(rates, losses) / (1 - PROBE_MOMENTUM)
+    if found.reading and (is_trusted or found.reading < first):
+        first = found.reading
+
+    def run_trial(rung: float) -> Trial:
+        held_for = max(round(steps_per_epoch * steps / total_steps), 1)
+        max_lr = three_digits(first * RUNG**rung)
+        found.trials.append(_trial(fresh(), max_lr, steps, options | {"steps_per_epoch": held_for}))
+        found.steps += found.trials[-1].steps
+        return found.trials[-1]
+
+    lengths = min(max(total_steps / steps, 1), MAX_LENGTHS)
+    found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
+    if not found.chosen and steps < full_length:  # the run's shortness is not Bsadam's fault
+        steps, found.trials = full_length, []
+        found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
+    found.trials.sort()
+    found.seconds = time.perf_counter() - started
+    return found
+
+
+class _Ladder:
+    """Trials by their rung, counted from the first, and the choice among them."""
+
+    def __init__(
+        self, found: RangeTest, run_trial: Callable[[float], Trial], lengths: float
+    ) -> None:
+        self.found, self.run_trial = found, run_trial
+        self.lengths = lengths  # the real run's steps over a trial's
+        self.rungs = {0: run_trial(0)}  # and the last trial is kept for the choice itself
+        while len(self.rungs) < MAX_TRIALS - 1 and (rung := self._next()) is not None:
+            self.rungs[rung] = run_trial(rung)
+
+    def choose(self, first_may_stand: bool) -> Trial | None:
+        best = self._best()
+        if best is None:
+            return None
+        # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
+        rung = self._vertex(best) - math.log(self.lengths, RUNG) / 2
+        at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
+        if at_cliff:
+            rung = min(rung, best - 1)
+        # Short trials favour what pays soon, which on a deep network is far too low a rate.
+        if first_may_stand and rung < 0 and all(map(self._is_sound, map(self.rungs.get, (0, 1)))):
+            rung = 0
+        candidate = self.rungs[int(rung)] if rung in self.rungs else self.run_trial(rung)
+        if self._is_sound(candidate):
+            return candidate
+        # What is left is a narrow ridge, which is worth the risk only if it really learnt.
+        learnt_well = self.found.has_learnt(self.rungs[best], share=0.5)
+        return self.rungs[best] if learnt_well or not at_cliff else None
+
+    @property
+    def _least(self) -> float:
+        return min(t.held_out_loss for t in self.rungs.values() if self.found.has_learnt(t))
+
+    def _ties(self) -> list[int]:
+        """The rungs that learnt, and whose held-out loss is as good as the least."""
+        learnt = [rung for rung, trial in self.rungs.items() if self.found.has_learnt(trial)]
+        if not learnt:
+            return []
+        limit = self._least + TIE * self.lengths * abs(self.found.start_loss - self._least)
+        return sorted(rung for rung in learnt if self.rungs[rung].held_out_loss <= limit)
+
+    def _best(self) -> int | None:
+        return min(self._ties(), default=None)
+
+    def _next(self) -> int | None:
+        """Climb, and then descend, until there is a worse trial on both sides of the best."""
+        if ties := self._ties():
+            return next((r for r in (ties[-1] + 1, ties[0] - 1) if r not in self.rungs), None)
+        # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
+        lowest, highest = min(self.rungs), max(self.rungs)
+        too_high = _has_grown(self.rungs[highest].train_loss, self.found.start_loss, 1.1)
+        return lowest - 1 if too_high or highest > -lowest else highest + 1
+
+    def _is_sound(self, trial: Trial | None) -> bool:
+        """Whether it learnt, and lowered the held-out loss at least half as far as the best."""
+        halfway = self._least + abs(self.found.start_loss - self._least) / 2
+        return bool(trial and self.found.has_learnt(trial) and trial.held_out_loss <= halfway)
+
+    def _vertex(self, rung: int) -> float:
+        """Of the parabola through a rung and its neighbours, at most half a rung away."""
+        if not {rung - 1, rung + 1} <= self.rungs.keys():
+            return rung
+        below, at, above = (self.rungs[rung + step].held_out_loss for step in (-1, 0, 1))
+        bend = below - 2 * at + above
+        if not 0 < bend < math.inf:
+            return rung
+        return rung + min(max((below - above) / (2 * bend), -0.5), 0.5)
+
+
+def _probe(network: FreshNetwork, ramp: Sequence[float], weight_decay: float) -> list[float]:
+    """SGD at a rate that rises every step."""
+    sgd = torch.optim.SGD(network.weights, momentum=PROBE_MOMENTUM, weight_decay=weight_decay)
+    losses: list[float] = []
+    for rate, loss in zip(ramp, network.losses, strict=False):
+        losses.append(loss)
+        if not math.isfinite(loss) or _has_grown(
+            statistics.median(losses[-STOP_WINDOW:]), losses[0], STOP_FACTOR
+        ):
+            break
+        sgd.param_groups[0]["lr"] = rate
+        sgd.step()
+    return losses
+
+
+def _trial(network: FreshNetwork, max_lr: float, steps: int, options: dict[str, Any]) -> Trial:
+    """A whole run in small: all three phases."""
+    min_lr = three_digits(max_lr / BOUND_RATIO)
+    bsadam = Bsadam(network.weights, min_lr=min_lr, max_lr=max_lr, total_steps=steps, **options)
+    losses: list[float] = []
+    for loss in itertools.islice(network.losses, steps):
+        losses.append(loss)
+        if _has_grown(loss, losses[0], BLOWN_UP):
+            return Trial(min_lr, max_lr, len(losses), math.inf, math.inf)
+        bsadam.step()
+    train, held_out = statistics.fmean(losses[-steps // 5 :]), network.held_out_loss()
+    if not math.isfinite(held_out):
+        train = held_out = math.inf
+    return Trial(min_lr, max_lr, steps, train, held_out)
+
+
+def _has_grown(loss: float, start: float, factor: float) -> bool:
+    """Also for NaN, and for a loss that can be negative."""
+    return not loss - start <= (factor - 1) * abs(start)

@@ -1,0 +1,69 @@
+"""The picture of a range test, drawn from a run's files."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from bsbench.runs.files import write_atomically
+from bsbench.runs.folder import RunFolder
+
+CHOSEN, OTHER = "#D55E00", "#0072B2"
+
+
+def save_range_plot(folder: RunFolder) -> None:
+    image = io.BytesIO()
+    range_figure(folder, "Learning-rate range test").savefig(image, format="png", dpi=120)
+    write_atomically(folder.range_test.with_suffix(".png"), image.getbuffer())
+
+
+def range_figure(folder: RunFolder, title: str) -> Figure:
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    figure.suptitle(title, fontsize=10)
+    has_trials = folder.range_trials.exists()
+    panels = figure.subplots(1, 1 + has_trials, squeeze=False, sharey=True)[0]
+    curve = _read(folder.range_test)
+    curve = curve[np.isfinite(curve["loss"])]
+    panels[0].plot(curve["lr"], curve["loss"], color="0.55", linewidth=0.7, label="batch loss")
+    panels[0].set_xscale("log")
+    panels[0].set(title="The probe: SGD at a rising rate", xlabel="learning rate", ylabel="loss")
+    shown = curve["loss"]
+    if has_trials:
+        trials = _read(folder.range_trials)
+        shown = np.concatenate([shown, trials["train_loss"], trials["held_out_loss"]])
+    top = np.inf
+    if len(curve):  # the blow-up would flatten everything else
+        low, top = np.nanmin(shown), curve["loss"][0] + abs(curve["loss"][0]) / 2
+        panels[0].set_ylim(low - 0.05 * (top - low) - 1e-12, top)
+    if has_trials:
+        _draw_trials(panels[1], trials, top)
+    for axes in panels:
+        axes.grid(alpha=0.3)
+        axes.title.set_fontsize(9)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False, fontsize=8)
+    return figure
+
+
+def _draw_trials(axes: Axes, trials: np.ndarray, top: float) -> None:
+    rates = trials["max_lr"]
+    axes.plot(rates, trials["train_loss"], "o--", ms=4, color="0.3", label="training loss")
+    axes.plot(rates, trials["held_out_loss"], "o-", ms=4, color=OTHER, label="held-out loss")
+    if len(failed := rates[~(trials["held_out_loss"] < top)]):
+        along_top = np.full(len(failed), 0.96)
+        place = axes.get_xaxis_transform()
+        axes.plot(failed, along_top, "x", color="black", transform=place, label="blew up")
+    for trial in trials[trials["chosen"] == 1]:
+        label = f"bounds: {trial['min_lr']:g} to {trial['max_lr']:g}"
+        axes.axvline(trial["max_lr"], color=CHOSEN, linestyle="-.", label=label)
+    verdict = "" if trials["chosen"].any() else ". No bounds found"
+    axes.set(title=f"Trials: Bsadam from fresh weights{verdict}", xlabel="max_lr", xscale="log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+
+
+def _read(path: Path) -> np.ndarray:
+    return np.genfromtxt(path, delimiter=",", names=True, ndmin=1)
