@@ -19,3 +19,10 @@ def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     if nearest:
         return f"Did you mean {prefix}{nearest[0]}?"
     return f"Choose from {', '.join(prefix + option for option in options)}."
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a CPU, and on mps, torch raises a plain RuntimeError."""
+    words = ("DefaultCPUAllocator", "MPS backend out of memory", "std::bad_alloc")
+    is_named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return is_named or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))

@@ -1,9 +1,12 @@
 """Progress and notes on stderr: a bar on a terminal, and plain lines anywhere else."""
 
+import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TextIO
 
 from tqdm import tqdm
 
@@ -13,10 +16,56 @@ SECONDS_BETWEEN_LINES = 10.0
 
 # Set in a process that shares its terminal with other jobs, whose bars would overwrite ours.
 job_prefix = ""
+quiet = False  # set where the command shows one bar for all its jobs
 
 
 def note(message: str) -> None:
+    if not quiet:
+        warn(message)
+
+
+def warn(message: str) -> None:
     tqdm.write(job_prefix + message, file=sys.stderr)
+
+
+class _Unbreakable:
+    """A stream that goes to nowhere once its reader has left."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self.stream.write(text)
+            if "\n" in text:
+                self.stream.flush()
+        except BrokenPipeError:
+            self._mute()
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self.stream.flush()
+        except BrokenPipeError:
+            self._mute()
+
+    def _mute(self) -> None:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.stream.fileno())
+
+
+@contextmanager
+def outliving_pipes() -> Iterator[None]:
+    """So that `| head` ends the output and not the work."""
+    out: Any = _Unbreakable(sys.stdout)
+    err: Any = _Unbreakable(sys.stderr)
+    with redirect_stdout(out), redirect_stderr(err):
+        try:
+            yield
+        finally:
+            out.flush()
 
 
 def short_path(path: Path) -> str:
@@ -32,6 +81,7 @@ class Progress:
         self.done = self.done_before = done
         self.detail = ""
         self.started = self.last_line = time.monotonic()
+        shown = shown and not quiet
         has_bar = shown and sys.stderr.isatty() and not job_prefix
         self.prints_lines = shown and not has_bar
         self.bar = None
@@ -59,7 +109,7 @@ class Progress:
         if self.total:
             pace = (self.last_line - self.started) / max(self.done - self.done_before, 1)
             line += f"/{self.total}, {tqdm.format_interval(pace * (self.total - self.done))} left"
-        note(f"{line}, {self.detail}" if self.detail else line)
+        warn(f"{line}, {self.detail}" if self.detail else line)
 
     def __enter__(self) -> Self:
         return self

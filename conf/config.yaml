@@ -6,10 +6,12 @@ defaults:
   - optimizer: bsadam
   - scheduler: step
   - optional recipe: ${dataset}-${model}
+  - task: null
   - experiment: null
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: disabled
 
+task: null
 seed: 0
 data_dir: ${oc.env:BSBENCH_DATA,null}
 output_dir: results/runs
@@ -23,13 +25,19 @@ dataset:
 
 trainer:
   epochs: ???
+  steps: null
+  eval_every: null
+  score_test: true
   batch_size: 128
+  accumulate: 1
   accelerator: auto
   devices: 1
   precision: fp32
   compile: false
   clip_norm: null
   error_goal: null
+  workers: null
+  tensorboard: false
 
 range_test:
   steps: 1200
@@ -47,5 +55,3 @@ hydra:
   output_subdir: null
   job:
     name: bsbench
-  sweep:
-    subdir: .

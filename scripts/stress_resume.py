@@ -18,8 +18,7 @@ import torch
 from tqdm import tqdm
 
 from bsbench import cli
-from bsbench.study import run
-from bsbench.training import loop
+from bsbench.training import clocks
 
 EXPERIMENT = """\
 # @package _global_
@@ -29,15 +28,15 @@ grids:
   - optimizer=bsadam range_test.steps=300 dataset.augment=true trainer.epochs=60
   - optimizer=adam dataset.augment=true trainer.epochs=100
 """
-SLOW_IMPORTS = ["torch._dynamo", "sklearn.datasets", "matplotlib.figure", "bsbench.sweep.run"]
+SLOW_IMPORTS = ["torch._dynamo", "sklearn.datasets", "matplotlib.figure", "bsbench.launch.job"]
 
 
 def sweep(scratch: Path, folder: str, log: Path) -> None:
     os.chdir(scratch)
     torch.set_num_threads(1)
     tqdm.set_lock(threading.RLock())  # its usual semaphore would leak at every kill
-    # Saving at every epoch puts many of the kills in the middle of a write.
-    loop.CHECKPOINT_SECONDS = run.SECONDS_BETWEEN_SAVES = 0
+    # Saving half the time puts many of the kills in the middle of a write, and of an epoch.
+    clocks.CHECKPOINT_SECONDS, clocks.CHECKPOINT_SHARE = 0, 1
     sys.stdout = sys.stderr = log.open("w", buffering=1)
     words = ["train", "-m", "--config-dir", "conf", "experiment=stress", f"output_dir={folder}"]
     sys.exit(cli.main(words))

@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +8,14 @@ import pytest
 import torch
 from support import Bench, runs_in
 
+from bsbench.custom import fingerprint, opened_files, targets
 from bsbench.data.catalog import READERS, own_sources, read_source
 from bsbench.data.sources import Source
-from bsbench.training import checkpoint
+from bsbench.launch import identify
+from bsbench.runs.writer import RunWriter
+from bsbench.tasks import user
+from bsbench.training.clocks import CheckpointClock
+from bsbench.training.loop import Training
 
 TOY_TEXT = {"train": 1013, "val": 205, "test": 211}
 
@@ -45,7 +51,7 @@ def isolated(tmp_path, monkeypatch, dead_port, request):
     torch.set_num_threads(1)
     if "cuda" not in request.keywords:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-        monkeypatch.setattr("bsbench.training.devices.count_devices", lambda: {"cuda": 0, "mps": 0})
+        monkeypatch.setattr("bsbench.launch.devices.count_devices", lambda: {"cuda": 0, "mps": 0})
     yield
     read_source.cache_clear()
     own_sources.clear()
@@ -60,24 +66,60 @@ def bench(capfd):
 
 @pytest.fixture
 def cut(monkeypatch, bench):
-    """Runs a command that is interrupted just after its nth checkpoint."""
+    """Runs a command that saves at every evaluation, and is interrupted after its nth checkpoint.
 
-    def run(line, checkpoints, folder):
-        def save_then_stop(path, content):
-            write(path, content)
-            saves.append(path)
+    With `every_step`, it saves at every step.
+    """
+
+    def run(line, checkpoints, folder, every_step=False):
+        def save_then_stop(writer, content):
+            save(writer, content)
+            saves.append(content)
             if len(saves) == checkpoints:
                 raise KeyboardInterrupt
 
-        write, saves = checkpoint.write_atomically, []
+        def noting_rows(training):
+            for row in steps(training):
+                is_due[0] = every_step or bool(row)
+                yield row
+
+        save, steps, saves, is_due = RunWriter.save_checkpoint, Training.run, [], [True]
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("bsbench.training.loop.CHECKPOINT_SECONDS", 0)
-            patch.setattr("bsbench.study.run.SECONDS_BETWEEN_SAVES", 0)
-            patch.setattr(checkpoint, "write_atomically", save_then_stop)
+            patch.setattr(CheckpointClock, "is_due", lambda _: is_due[0])
+            patch.setattr(Training, "run", noting_rows)
+            patch.setattr(RunWriter, "save_checkpoint", save_then_stop)
             bench(f"train {line} output_dir={folder}")
         return runs_in(folder)[-1]
 
     return run
+
+
+@pytest.fixture
+def write_code(isolated, monkeypatch):
+    """Writes files of the user's, and forgets whatever a new process would not remember."""
+
+    def forget():
+        for cached in (
+            targets.load_target,
+            fingerprint._parts,
+            opened_files.read_on_import,
+            user.load,
+        ):
+            cached.cache_clear()
+        opened_files._by_importing_module.clear()
+        identify._rehearsals.clear()
+        for path in here.glob("*.py"):
+            sys.modules.pop(path.stem, None)
+
+    def write(**files):
+        for name, content in files.items():
+            Path(f"{name}.py").write_text(content)
+        forget()
+
+    here = Path.cwd()
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield write
+    forget()
 
 
 @pytest.fixture

@@ -13,17 +13,22 @@ from typing import NamedTuple
 import pandas as pd
 import psutil
 import torch
+from PIL import Image
 
 from bsbench.cli import main
 from bsbench.config.compose import Composer
 from bsbench.config.plan import make_plan
+from bsbench.tasks import make_task
+from bsbench.tasks.base import Shard
 
 ROOT = Path(__file__).parents[1]
 BOUNDS = "optimizer.min_lr=0.01 optimizer.max_lr=0.3"
 FIRST_ORDER = ["sgdm", "sgd", "nesterov", "adagrad", "rmsprop", "adam", "amsgrad", "adamw"]
 CG = ["pr", "pr+", "mpr+"]
 OPTIMIZERS = ["bsadam", *FIRST_ORDER, *CG]
-TIMES = ["seconds", "cpu_seconds"]
+CPU = torch.device("cpu")
+IMAGES = "dataset=image_folder dataset.path=pics"
+TIMES = ["seconds", "optimizer_seconds", "cpu_seconds"]
 
 
 class Result(NamedTuple):
@@ -72,6 +77,27 @@ def jobs_of(line):
 def config_of(line):
     [job] = jobs_of(line)
     return job.config
+
+
+def task_of(line):
+    return make_task(config_of(line), CPU)
+
+
+def plain_batches(split, size, seed=None, shard=None):
+    """Each as `(inputs, targets)`."""
+    return [batch.pieces[0].data for batch in split.batches(size, shard or Shard(), seed)]
+
+
+def save_image(name, image):
+    path = Path("pics", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)
+
+
+def dark_and_light(folder="", count=10):
+    for n in range(count):
+        save_image(f"{folder}dark/{n}.png", Image.new("RGB", (20 + n, 40), (n, 9, 30)))
+        save_image(f"{folder}light/{n}.JPG", Image.new("L", (64, 9 + n), 200 + n))
 
 
 def assert_same_run(one, other):

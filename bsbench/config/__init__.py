@@ -1,1 +1,7 @@
-"""From the command line to validated settings. Nothing here imports torch."""
+"""Settings. Only `compose` and `plan` import Hydra."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has conf/ inside the package, a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"

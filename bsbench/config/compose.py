@@ -1,5 +1,6 @@
 """Hydra's part: command-line overrides to composed settings, or to one line saying why not."""
 
+import pickle
 import re
 import shlex
 from collections.abc import Iterator, Sequence
@@ -7,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -19,15 +22,38 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from bsbench.config.pairs import implied_overrides
+from bsbench.config import CONF
+from bsbench.config.roles import flatten
+from bsbench.config.schema import CustomOptimizer
 from bsbench.config.validate import unknown_key
 from bsbench.errors import InputError, suggest
 
 CONFIG_NAME = "config"
-_PACKAGE = Path(__file__).parents[1]
-# A wheel has conf/ inside the package, a checkout beside it.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-LAUNCHER_EXTRAS = {"joblib": "parallel", "submitit_slurm": "slurm", "submitit_local": "slurm"}
+CUSTOM_GROUPS = ("task", "model", "optimizer")
+
+# What naming only one of a pair implies.
+IMPLIED_MODEL = {
+    **dict.fromkeys(["cifar10", "cifar100"], "resnet34"),
+    **dict.fromkeys(["ptb", "text"], "lstm"),
+    "image_folder": "cnn",
+}
+IMPLIED_DATASET = {
+    **dict.fromkeys(["resnet34", "densenet121", "senet34"], "cifar10"),
+    "lstm": "ptb",
+}
+
+# Of Hydra's own settings, those that we honour or that it fills in itself.
+HONOURED = (
+    *("launcher.", "sweeper.params", "searchpath", "job.name"),
+    *("runtime.", "overrides.", "job.override_dirname"),
+)
+INSTEAD = {
+    "run.dir": "Set output_dir.",
+    "sweep.": "Set output_dir.",
+    "job.env_": "Export the variable in your shell.",
+    "sweeper.": "List the values, with -m.",
+    "mode": "Add -m to sweep.",
+}
 
 
 class Composer:
@@ -39,20 +65,34 @@ class Composer:
             anchor = SearchPathQuery(provider="schema")
             search_path.prepend("command-line", f"file://{config_dir.absolute()}", anchor)
         GlobalHydra.instance().clear()
+        self.config_dir = config_dir
         self.hydra = Hydra.create_main_hydra2("bsbench", search_path)
         self.loader = self.hydra.config_loader
+        # Our own pool of workers, under the name by which Hydra's users know such a launcher.
+        pool = {"_target_": "JoblibLauncher", "n_jobs": -1}
+        ConfigStore.instance().store("joblib", pool, group="hydra/launcher")
+        OmegaConf.register_new_resolver("per_device", _per_device, replace=True)
+        OmegaConf.register_new_resolver("gpus", _gpus, replace=True)
+        # Hydra is slow, and a sweep asks it the same things again and again.
+        self._parser = OverridesParser.create(config_loader=self.loader)
+        self._parsed: dict[str, Override] = {}
+        self._groups: dict[str, bool] = {}
+        self._bases: dict[tuple[str, ...], bytes] = {}
 
-    def parse(self, words: Sequence[str]) -> list[Override]:
-        parser = OverridesParser.create(config_loader=self.loader)
-        overrides = []
-        for word in words:
+    def parse(self, word: str) -> Override:
+        if word not in self._parsed:
             try:
-                overrides += parser.parse_overrides([word])
+                [self._parsed[word]] = self._parser.parse_overrides([word])
             except HydraException:
                 key, equals, value = word.partition("=")
                 fix = f"Quote the value: {quoted(key, value)}" if equals else "Write KEY=VALUE."
                 raise InputError(f"Cannot read {word}. {fix}") from None
-        return overrides
+        return self._parsed[word]
+
+    def is_group(self, key: str) -> bool:
+        if key not in self._groups:
+            self._groups[key] = "." not in key and bool(self.loader.get_group_options(key))
+        return self._groups[key]
 
     def choices(self, overrides: Sequence[str]) -> dict[str, Any]:
         """The options that were asked for, on the command line or by an experiment."""
@@ -60,16 +100,89 @@ class Composer:
             defaults = self.loader.compute_defaults_list(CONFIG_NAME, list(overrides), RunMode.RUN)
         return defaults.overrides.override_choices
 
-    def with_implied_pair(self, overrides: Sequence[str]) -> list[str]:
-        choices = self.choices(overrides)
-        return [*implied_overrides(choices.get("dataset"), choices.get("model")), *overrides]
-
     def compose(self, overrides: Sequence[str]) -> DictConfig:
+        """With Hydra's own settings, and what the overrides imply."""
+        overrides = self.spelt_out(overrides)
         with self._one_line_errors(overrides):
-            return self.hydra.compose_config(CONFIG_NAME, list(overrides), RunMode.RUN)
+            return self.hydra.compose_config(CONFIG_NAME, overrides, RunMode.RUN)
 
-    def is_group(self, key: str) -> bool:
-        return bool(self.loader.get_group_options(key))
+    def spelt_out(self, overrides: Sequence[str]) -> list[str]:
+        options, values = self._split(overrides)
+        choices = self.choices(options)
+        dataset, model = choices.get("dataset"), choices.get("model")
+        if choices.get("task"):
+            options = ["dataset=task", "model=task", *options]
+        elif model is None and dataset in IMPLIED_MODEL:
+            options = [f"model={IMPLIED_MODEL[dataset]}", *options]
+        elif dataset is None and model in IMPLIED_DATASET:
+            options = [f"dataset={IMPLIED_DATASET[model]}", *options]
+        return options + values
+
+    def settings(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A job's settings as plain values, and the options that were asked for."""
+        options, values = self._split(overrides)
+        if tuple(options) not in self._bases:
+            composed = self.compose(options)
+            keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
+            base = OmegaConf.create({key: composed._get_node(key) for key in keys})
+            OmegaConf.set_struct(base, True)
+            self._bases[tuple(options)] = pickle.dumps((base, self.choices(options)))
+        config, choices = pickle.loads(self._bases[tuple(options)])  # the quickest deep copy
+        with self._one_line_errors(overrides):
+            parsed = [self.parse(word) for word in values]
+            ours = [override for override in parsed if not override.is_hydra_override()]
+            ConfigLoaderImpl._apply_overrides_to_config(ours, config)
+        settings = resolved(config)
+        for group in CUSTOM_GROUPS:
+            if isinstance(settings[group], dict) and "_target_" in settings[group]:
+                _complete_custom(settings, group, choices.get(group, "custom"))
+        return settings, choices
+
+    def check_hydra_settings(self, composed: DictConfig, overrides: Sequence[str]) -> None:
+        """Refuse those that would be ignored."""
+        typed = [word.lstrip("+~") for word in overrides if word.lstrip("+~").startswith("hydra")]
+        if not typed and not self.config_dir:
+            return
+        theirs, ours = (
+            flatten(cast(dict, OmegaConf.to_container(config.hydra)))
+            for config in (composed, self.compose([]))
+        )
+        changed = [k for k, v in theirs.items() if v != ours.get(k) and not k.startswith(HONOURED)]
+        if any(word.startswith("hydra.sweeper") for word in typed):  # an experiment's are honoured
+            changed.append("sweeper.params")
+        for key in changed[:1]:
+            advice = next((text for start, text in INSTEAD.items() if key.startswith(start)), "")
+            raise InputError(
+                f"bsbench runs its jobs itself, and would ignore hydra.{key}. {advice}".strip()
+            )
+
+    def _split(self, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Into options and values, with our shorthands spelt out."""
+        options, values, targets = [], [], list[str]()
+        for word in overrides:
+            override = self.parse(word)
+            key, value = override.key_or_group, override.value()
+            section, _, name = key.partition(".")
+            if key in CUSTOM_GROUPS and _is_dotted_name(value) and not self._offers(key, value):
+                options.append(f"{key}=custom")
+                targets = [*targets, f"{key}._target_={value}"]
+            elif self.is_group(key) and not isinstance(value, dict):
+                options.append(word)
+                targets = [target for target in targets if not target.startswith(f"{key}.")]
+            elif section == "optimizer" and name in CustomOptimizer.model_fields:
+                values.append(f"++{word.lstrip('+')}")  # an option file need not list these
+            else:
+                values.append(word)
+        keys = {self.parse(word).key_or_group for word in values}
+        if "trainer.epochs" in keys and "trainer.steps" not in keys:  # over a recipe's steps
+            values.append("trainer.steps=null")
+        return options, targets + values
+
+    def _offers(self, group: str, option: Any) -> bool:
+        key = f"{group}={option}"
+        if key not in self._groups:
+            self._groups[key] = option in self.loader.get_group_options(group)
+        return self._groups[key]
 
     @contextmanager
     def _one_line_errors(self, overrides: Sequence[str]) -> Iterator[None]:
@@ -77,10 +190,14 @@ class Composer:
             yield
         except MissingConfigException as error:
             group, _, option = str(error.missing_cfg_file).rpartition("/")
-            if extra := LAUNCHER_EXTRAS.get(option):
-                fix = f"In bsbench's folder, run: pip install '.[{extra}]'"
+            if option.startswith("submitit_"):
+                fix = "In bsbench's folder, run: pip install '.[slurm]'"
                 raise InputError(f"That launcher is not installed. {fix}") from None
             advice = suggest(option, self.loader.get_group_options(group))
+            if group == "hydra/sweeper":
+                advice = INSTEAD["sweeper."]
+            elif group == "task":
+                advice = "Name a class of your own, as in task=mine.MyTask."
             raise InputError(f"There is no {group}={option}. {advice}") from None
         except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
             raise InputError(self._explain(error, overrides)) from None
@@ -88,28 +205,30 @@ class Composer:
     def _explain(self, error: Exception, overrides: Sequence[str]) -> str:
         unknown = re.match(r"Could not override '(.+?)'\.\n", str(error))
         if unknown and not self.is_group(unknown[1]):
-            groups = [word for word in overrides if self.is_group(word.partition("=")[0])]
-            settings = cast(dict, OmegaConf.to_container(self.compose(groups)))
+            settings = cast(dict, OmegaConf.to_container(self.compose(self._split(overrides)[0])))
             if not unknown[1].startswith("hydra."):
                 del settings["hydra"]
             return unknown_key(unknown[1], settings | {"experiment": None})
         return " ".join(f"{error} {error.__cause__ or ''}".split())
 
 
-def settings_of(composed: DictConfig) -> dict[str, Any]:
-    """A job's settings as plain values, without Hydra's own or an experiment's grids."""
-    keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
+def resolved(node: DictConfig) -> dict[str, Any]:
     try:
-        job = OmegaConf.masked_copy(composed, keys)
-        settings = cast(dict, OmegaConf.to_container(job, resolve=True, throw_on_missing=True))
+        return cast(dict, OmegaConf.to_container(node, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise InputError(f"{error.full_key} is required; add {error.full_key}=...") from None
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-    for group in "optimizer", "model":
-        if isinstance(settings[group], dict) and "_target_" in settings[group]:
-            _complete_custom(settings, group, composed.hydra.runtime.choices[group])
-    return settings
+
+
+def quoted(key: str, value: str) -> str:
+    """An override as it must be typed into a shell for Hydra to take the value as plain text."""
+    escaped = value.replace('"', '\\"')
+    return shlex.quote(f'{key}="{escaped}"')
+
+
+def _is_dotted_name(value: Any) -> bool:
+    return isinstance(value, str) and "." in value
 
 
 def _complete_custom(settings: dict[str, Any], group: str, option: str) -> None:
@@ -117,13 +236,19 @@ def _complete_custom(settings: dict[str, Any], group: str, option: str) -> None:
     section = settings[group]
     class_name = str(section["_target_"]).rpartition(".")[2]
     name = section.get("name") or (class_name if option == "custom" else option)
-    ours = {path.stem for path in (CONF / group).iterdir()}
-    section["name"] = f"custom-{name}" if name in ours else name  # it must not pass for ours
+    listed = CONF / ("dataset" if group == "task" else group) / f"{name}.yaml"
+    is_ours = listed.name in {path.name for path in listed.parent.glob("*")}  # with its case
+    section["name"] = f"custom-{name}" if is_ours else name  # it must not pass for ours
     if group == "optimizer":
         section.setdefault("weight_decay", settings["recipe"]["weight_decay"])
 
 
-def quoted(key: str, value: str) -> str:
-    """An override as it must be typed into a shell for Hydra to take the value as plain text."""
-    escaped = value.replace('"', '\\"')
-    return shlex.quote(f'{key}="{escaped}"')
+def _per_device(amount: int, *, _root_: DictConfig) -> int:
+    """For a launcher's settings. A table runs in one process."""
+    return amount * (1 if "folds" in _root_.dataset else _root_.trainer.devices)
+
+
+def _gpus(*, _root_: DictConfig) -> int | None:
+    accelerator = _root_.trainer.accelerator
+    on_cpu = accelerator == "cpu" or (accelerator == "auto" and "folds" in _root_.dataset)
+    return None if on_cpu else _per_device(1, _root_=_root_)

@@ -3,37 +3,33 @@
 import itertools
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig
 
-from bsbench.config.compose import Composer, quoted, settings_of
-from bsbench.config.schema import Config
-from bsbench.config.validate import Command, validate
+from bsbench.config.compose import Composer, quoted, resolved
+from bsbench.config.schema import Command, Job
+from bsbench.config.validate import validate
 from bsbench.errors import InputError
 
 MAX_JOBS = 10_000
 PAIR_AND_OPTIMIZER = ("dataset", "model", "optimizer")
+SHAPES_SCHEDULE = ("scheduler.after", "scheduler.factor")
 
 Grid = dict[str, list[str]]  # per key, the overrides to try
-
-
-@dataclass(frozen=True)
-class Job:
-    command: Command
-    config: Config
-    overrides: list[str]
 
 
 @dataclass(frozen=True)
 class Plan:
     jobs: list[Job]
     is_sweep: bool
-    composed: DictConfig  # the first job's, with Hydra's own settings
+    launcher: dict[str, Any]  # the first job's `hydra.launcher`
 
 
 def make_plan(composer: Composer, command: Command, words: Sequence[str], multirun: bool) -> Plan:
+    # Most Hydra projects have no default experiment, so their users are used to the plus.
+    words = [word[1:] if word.startswith(("+experiment=", "+task=")) else word for word in words]
     asked = _grid(composer, words)
     swept = [key for key, values in asked.items() if len(values) > 1]
     # Hydra would silently run one job for an experiment or a launcher that is named without -m.
@@ -56,15 +52,33 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
         raise InputError(f"That sweep has over {MAX_JOBS:,} jobs. Split it into several.")
 
     jobs: dict[str, Job] = {}  # by settings: a grid can name one run twice
-    for overrides in map(composer.with_implied_pair, override_lists):
-        config = validate(settings_of(composer.compose(overrides)), command)
-        jobs.setdefault(config.model_dump_json(), Job(command, config, overrides))
+    for overrides in override_lists:
+        settings, choices = composer.settings(overrides)
+        config = validate(settings, command)
+        names_scheduler = "scheduler" in choices or any(
+            word.lstrip("+").startswith(SHAPES_SCHEDULE) for word in overrides
+        )
+        jobs.setdefault(config.model_dump_json(), Job(command, config, overrides, names_scheduler))
     planned = list(jobs.values())
-    return Plan(planned, is_sweep, composer.compose(planned[0].overrides))
+    if not is_sweep and not composer.config_dir and not any("hydra" in key for key in asked):
+        return Plan(planned, is_sweep, {})
+    launcher = _launcher(composer, planned[0])
+    if "submitit_folder" in launcher:  # each job asks for what it needs
+        planned = [replace(job, resources=_launcher(composer, job)) for job in planned]
+    return Plan(planned, is_sweep, launcher)
+
+
+def _launcher(composer: Composer, job: Job) -> dict[str, Any]:
+    composed = composer.compose(job.overrides)
+    composer.check_hydra_settings(composed, job.overrides)
+    if "partition" in composed.hydra.launcher and job.config.trainer.devices == "all":
+        raise InputError("Slurm needs a GPU count. Set trainer.devices=N.")
+    composed.hydra.sweep.dir = "{sweep}"  # for the executor to fill in
+    return resolved(composed.hydra.launcher)
 
 
 def _grid(composer: Composer, words: Sequence[str]) -> Grid:
-    return {override.key_or_group: _values(override) for override in composer.parse(words)}
+    return {override.key_or_group: _values(override) for override in map(composer.parse, words)}
 
 
 def _values(override: Override) -> list[str]:

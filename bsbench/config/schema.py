@@ -1,7 +1,9 @@
-"""The type, range and meaning of every setting. The values themselves are in conf/."""
+"""The type, range, meaning and role of every setting. The values themselves are in conf/."""
 
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -9,6 +11,7 @@ from pydantic import (
     Discriminator,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     Tag,
@@ -16,9 +19,26 @@ from pydantic import (
     model_validator,
 )
 
+
+class Role(Enum):
+    """What a setting is to a run. A field without a role has that of its section."""
+
+    TASK = auto()  # the problem and its budget: runs are compared only if they agree in it
+    METHOD = auto()  # how it is solved: a report shows every difference
+    READING = auto()  # how a file is read, which shows in the data's fingerprint
+    NEITHER = auto()  # it changes no number
+
+
+TASK, METHOD, READING, NEITHER = Role
+# For a key that the first release lacks. At its default it is left out of a run's identity, so
+# that stored runs keep their names.
+ADDED = "added"
+
 Share = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
-Location = Annotated[Path, Field(strict=False)]
+Location = Annotated[Path, Field(strict=False), NEITHER]
+Columns = Annotated[list[str | int], READING]
+Command = Literal["train", "lr-range-test"]
 
 
 class Section(BaseModel):
@@ -29,12 +49,18 @@ class Section(BaseModel):
 
 
 class Data(Section):
+    task: ClassVar[str]  # a key of `bsbench.tasks.TASKS`
+    models: ClassVar[tuple[str, ...]]  # ours that can be trained on it
+
     limit_train: PositiveInt | None  # use only so many examples (tokens for text)
     limit_test: PositiveInt | None  # likewise, for the test split and a text's validation split
     val_fraction: Share  # this share of the training data is held out for tuning
 
 
 class ImageData(Data):
+    task = "images"
+    models = "mlp", "cnn", "resnet34", "densenet121", "senet34"
+
     mean: list[float] | None  # per channel, for pixels in [0, 1]; null: from the training split
     deviation: list[PositiveFloat] | None
     augment: bool  # pad, crop at random and flip
@@ -48,7 +74,7 @@ class ImageFolderData(ImageData):
 
 class KnownImageData(ImageData):
     name: Literal["digits", "mnist", "cifar10", "cifar100"]
-    path: Location | None = None  # CIFAR only: the user's own files in its binary format
+    path: Annotated[Location | None, NEITHER] = None  # CIFAR only: other files in its format
 
     @model_validator(mode="after")
     def _path_has_a_reader(self) -> Self:
@@ -58,6 +84,9 @@ class KnownImageData(ImageData):
 
 
 class TextData(Data):
+    task = "text"
+    models = ("lstm",)
+
     window: PositiveInt  # steps of backpropagation through time
     limit_train: Annotated[int, Field(ge=2)] | None
     limit_test: Annotated[int, Field(ge=2)] | None
@@ -70,10 +99,16 @@ class PtbData(TextData):
 class TextFolderData(TextData):
     name: Literal["text"]
     path: Location  # holds train.txt, valid.txt and test.txt
+    # If the training text has no <unk>, its rarest words stand in for unseen ones.
+    rare_as_unk: Annotated[bool, READING, ADDED] = True
 
 
 class TableData(Data):
-    folds: Annotated[int, Field(ge=2)]  # the k of k-fold cross-validation
+    task = "table"
+    models = ("mlp",)
+
+    # The k of k-fold cross-validation. With null, one network is tested on a fixed fifth.
+    folds: Annotated[int, Field(ge=2)] | None
 
 
 class UciData(TableData):
@@ -86,20 +121,31 @@ class CsvData(TableData):
 
     name: Literal["csv"]
     path: Location
-    target: str | int | None  # the column of classes; null: the last
-    ignore: list[str | int]  # columns to leave out
-    keep: list[str | int]  # columns to use although they look like IDs
-    categorical: list[str | int]  # columns of numbers that stand for categories
-    missing: list[str | int | float]  # more ways to write a missing value
-    skip_lines: list[PositiveInt]
-    header: bool | None  # null, like the next two: work it out from the file
-    delimiter: Annotated[str, Field(pattern=r"^(tab|space|[^\"])$")] | None
-    decimal: Literal["point", "comma"] | None
+    target: Annotated[str | int | None, READING] = None  # the column to predict; null: the last
+    ignore: Columns = []  # columns to leave out
+    keep: Columns = []  # columns to use although they look like IDs
+    categorical: Columns = []  # columns of numbers that stand for categories
+    missing: Annotated[list[str | int | float], READING] = []  # more ways to write a missing value
+    skip_lines: Annotated[list[PositiveInt], READING] = []
+    header: Annotated[bool | None, READING] = None  # null, like the next two: as the file suggests
+    delimiter: Annotated[Annotated[str, Field(pattern=r"^(tab|space|[^\"])$")] | None, READING] = (
+        None
+    )
+    decimal: Annotated[Literal["point", "comma"] | None, READING] = None
 
     @field_validator("ignore", "keep", "categorical", "missing", "skip_lines", mode="before")
     @classmethod
     def _one_or_several(cls, value: Any) -> Any:
         return value if isinstance(value, list) else [value]
+
+
+class TaskData(Data):
+    """The data of a user's task."""
+
+    task = "user"
+    models = ("task",)
+
+    name: Literal["task"]
 
 
 class Custom(Section):
@@ -128,10 +174,20 @@ class CustomModel(Custom):
     pass
 
 
+class CustomTask(Custom):
+    pass
+
+
 class CustomOptimizer(Custom):
     lr: NonNegativeFloat | None = None  # null, like the next: the class's own default
     weight_decay: NonNegativeFloat | None
     closure: bool = False  # give `step` a closure, although it does not insist on one
+
+
+class TaskModel(Section):
+    """The model of a user's task."""
+
+    name: Literal["task"]
 
 
 class Mlp(Section):
@@ -223,16 +279,23 @@ class CgConfig(Section):
 
 
 class Schedule(Section):
-    warmup_epochs: NonNegativeFloat  # the rate rises linearly over so many epochs
+    warmup_epochs: NonNegativeFloat  # the rate rises linearly over so many epochs,
+    warmup_steps: Annotated[NonNegativeInt, ADDED] = 0  # or steps
+
+    @model_validator(mode="after")
+    def _one_warm_up(self) -> Self:
+        if self.warmup_epochs and self.warmup_steps:
+            raise ValueError("Set scheduler.warmup_epochs or scheduler.warmup_steps, not both")
+        return self
 
 
 class PlainSchedule(Schedule):
-    name: Literal["constant", "cosine"]
+    name: Literal["constant", "cosine", "linear", "wsd"]
 
 
 class StepSchedule(Schedule):
     name: Literal["step"]
-    after: Annotated[float, Field(gt=0, le=1)]  # after this share of the epochs,
+    after: Annotated[float, Field(gt=0, le=1)]  # after this share of the budget,
     factor: PositiveFloat  # the rate is multiplied by this
 
 
@@ -242,14 +305,23 @@ class OneCycleSchedule(Schedule):
 
 
 class Trainer(Section):
-    epochs: PositiveInt  # for conjugate gradient, iterations
+    epochs: PositiveInt | None  # for conjugate gradient, iterations
+    steps: Annotated[PositiveInt | None, ADDED] = None  # the budget, in place of epochs
+    # Steps between rows of metrics.csv; null: an epoch, or a twentieth of `steps`.
+    eval_every: Annotated[PositiveInt | None, ADDED] = None
+    score_test: Annotated[bool, ADDED] = True  # a tuning run need never see the test split
     batch_size: PositiveInt | None  # over all devices; null: a table's whole training fold
-    accelerator: Literal["auto", "cpu", "cuda", "mps"]
-    devices: int | Literal["all"]
-    precision: Literal["fp32", "bf16"]
-    compile: bool
-    clip_norm: PositiveFloat | None  # the gradient is scaled down to this norm
+    accumulate: Annotated[PositiveInt, METHOD, ADDED] = 1  # pieces per batch, to save memory
+    # What these two resolve to on a machine is part of the identity in their place.
+    accelerator: Annotated[Literal["auto", "cpu", "cuda", "mps"], NEITHER]
+    devices: Annotated[int | Literal["all"], NEITHER]
+    precision: Literal["fp32", "tf32", "bf16"]
+    compile: Annotated[bool, METHOD]
+    clip_norm: Annotated[PositiveFloat | None, METHOD]  # the gradient is scaled down to this norm
     error_goal: PositiveFloat | None  # tables: a network stops at this training loss
+    # Processes that load a user's task's data; null: one per thread, up to four.
+    workers: Annotated[NonNegativeInt | None, NEITHER] = None
+    tensorboard: Annotated[bool, NEITHER] = False
 
     @field_validator("devices", mode="before")
     @classmethod
@@ -290,8 +362,8 @@ def _is_custom(section: Any) -> str:
 
 
 OwnData = ImageFolderData | TextFolderData | CsvData
-AnyData = KnownImageData | PtbData | UciData | OwnData
-OurModel = Mlp | Cnn | DeepCnn | Lstm
+AnyData = KnownImageData | PtbData | UciData | OwnData | TaskData
+OurModel = Mlp | Cnn | DeepCnn | Lstm | TaskModel
 OurOptimizer = BsadamConfig | SgdConfig | AdagradConfig | RmspropConfig | AdamConfig | CgConfig
 AnyModel = Annotated[
     Annotated[OurModel, Field(discriminator="name"), Tag("ours")]
@@ -307,25 +379,34 @@ AnySchedule = PlainSchedule | StepSchedule | OneCycleSchedule
 
 
 class Config(Section):
-    dataset: Annotated[AnyData, Field(discriminator="name")]
-    model: AnyModel
-    optimizer: AnyOptimizer
-    scheduler: Annotated[AnySchedule | None, Field(discriminator="name")]  # null where unused
-    trainer: Trainer
-    range_test: RangeTest | None  # null where none runs
-    seed: Annotated[int, Field(ge=0)]  # fixes weights, data order, augmentation and folds
-    simulations: PositiveInt  # tables: how often the cross-validation is repeated
+    task: Annotated[CustomTask | None, TASK, ADDED] = None  # it brings the data and the model
+    dataset: Annotated[AnyData, Field(discriminator="name"), TASK]
+    model: Annotated[AnyModel, TASK]
+    optimizer: Annotated[AnyOptimizer, METHOD]
+    # Null where the optimizer has no use for it, like the range test.
+    scheduler: Annotated[AnySchedule | None, Field(discriminator="name"), METHOD]
+    trainer: Annotated[Trainer, TASK]
+    range_test: Annotated[RangeTest | None, METHOD]
+    seed: Annotated[int, Field(ge=0), METHOD]  # fixes weights, data order, augmentation and folds
+    simulations: Annotated[PositiveInt, TASK]  # tables: how often the cross-validation is repeated
     data_dir: Location
     output_dir: Location
-    force: bool  # run again although the run has finished
-    recipe: Annotated[Recipe | None, Field(exclude=True)] = None
+    force: Annotated[bool, NEITHER]  # start again, whatever has been done
+    recipe: Annotated[Recipe | None, Field(exclude=True), NEITHER] = None
 
     @property
-    def dataset_label(self) -> str:
-        """Somebody's own files in CIFAR's format must never pass for CIFAR."""
-        name = self.dataset.name
-        own_files = name.startswith("cifar") and getattr(self.dataset, "path", None)
-        return f"{name}-format" if own_files else name
+    def is_study(self) -> bool:
+        """Whether it trains a network per fold, and not one."""
+        return isinstance(self.dataset, TableData) and self.dataset.folds is not None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What folders and reports call the data, the model and the optimizer."""
+        dataset: str = self.dataset.name
+        if dataset.startswith("cifar") and getattr(self.dataset, "path", None):
+            dataset += "-format"  # somebody's own files must never pass for CIFAR
+        names = (self.task.name, "") if self.task else (dataset, self.model.name)
+        return {"dataset": names[0], "model": names[1], "optimizer": self.optimizer.name}
 
     @property
     def trial_options(self) -> dict[str, Any]:
@@ -337,3 +418,24 @@ class Config(Section):
     def plain(self) -> dict[str, Any]:
         """As strings, numbers, lists and dicts."""
         return self.model_dump(mode="json", by_alias=True)
+
+    def with_keys(self, values: dict[str, Any]) -> Self:
+        """A copy with other values for dotted keys. They are not checked."""
+        config = self
+        for key, value in values.items():
+            section, _, name = key.partition(".")
+            changed = getattr(config, section).replace(**{name: value}) if name else value
+            config = config.replace(**{section: changed})
+        return config
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """A run that has been asked for."""
+
+    command: Command
+    config: Config
+    overrides: list[str] = field(default_factory=list)
+    names_scheduler: bool = True  # if not, an optimizer that wants no schedule gets none
+    resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
+    forced_at: str | None = None  # with force=true: when the command was first given

@@ -1,17 +1,20 @@
 """From a composed config to a checked `Config`, with one line for whatever is wrong."""
 
+import os
 import re
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import platformdirs
 from pydantic import ValidationError
 
-from bsbench.config.pairs import models_for
+from bsbench.config.roles import flatten
 from bsbench.config.schema import (
     BsadamConfig,
     CgConfig,
+    Command,
     Config,
     Custom,
     ImageData,
@@ -20,7 +23,6 @@ from bsbench.config.schema import (
 )
 from bsbench.errors import InputError, suggest
 
-Command = Literal["train", "lr-range-test"]
 TAGGED_GROUPS = ("dataset", "model", "optimizer", "scheduler")
 BOUND_RATIO = 30  # the range test's own, which cannot be imported without torch
 
@@ -36,24 +38,15 @@ def validate(settings: dict[str, Any], command: Command) -> Config:
 
 
 def default_data_dir() -> Path:
-    return platformdirs.user_cache_path("bsbench")
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in settings.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+    return Path(os.getenv("BSBENCH_DATA") or platformdirs.user_cache_path("bsbench"))
 
 
 def unknown_key(key: str, settings: Mapping[str, Any]) -> str:
     known = [k for k in flatten(settings) if k != key and not k.startswith((f"{key}.", "recipe."))]
     group, _, leaf = key.rpartition(".")
     section = settings.get(group)
+    if key == "dataset._target_":
+        return "A data set of your own is part of a task: task=mine.MyTask. See docs/own-task.md."
     if isinstance(section, Mapping) and "_target_" in section:
         return f"To give your class that argument, add a plus: +{key}=VALUE"
     if elsewhere := [k for k in known if k.rpartition(".")[2] == leaf]:
@@ -91,25 +84,26 @@ def _explain(error: Mapping[str, Any], settings: dict[str, Any]) -> str:
 
 def _check_combination(config: Config) -> None:
     dataset, trainer = config.dataset, config.trainer
-    if not isinstance(config.model, Custom) and config.model.name not in models_for(dataset):
+    of_task = {config.task is not None, dataset.name == "task", config.model.name == "task"}
+    if len(of_task) > 1:
+        raise InputError("A task brings its own data and model. Name a task, or those, not both.")
+    if not isinstance(config.model, Custom) and config.model.name not in dataset.models:
         raise InputError(
             f"model={config.model.name} cannot be trained on dataset={dataset.name}. "
-            f"Choose from {', '.join(models_for(dataset))}."
+            f"Choose from {', '.join(dataset.models)}."
         )
+    if not (trainer.epochs or trainer.steps):
+        raise InputError("A run needs a budget. Set trainer.epochs or trainer.steps.")
+    if trainer.tensorboard and not find_spec("tensorboard"):
+        raise InputError("trainer.tensorboard=true needs: pip install tensorboard")
+    if config.simulations > 1 and not config.is_study:
+        raise InputError(f"simulations={config.simulations} is for cross-validated tables.")
     if isinstance(dataset, TableData):
         if trainer.precision != "fp32" or trainer.compile:
             raise InputError("trainer.precision and trainer.compile do not apply to tables.")
-        return
-    only_for_tables = {
-        f"simulations={config.simulations}": config.simulations > 1,
-        "trainer.batch_size=null": trainer.batch_size is None,
-        "trainer.error_goal": trainer.error_goal is not None,
-    }
-    for setting, used in only_for_tables.items():
-        if used:
-            raise InputError(
-                f"{setting} is for cross-validated tables, not dataset={dataset.name}."
-            )
+    elif trainer.batch_size is None or trainer.error_goal:
+        setting = "trainer.error_goal" if trainer.error_goal else "trainer.batch_size=null"
+        raise InputError(f"{setting} is for tables, not dataset={dataset.name}.")
 
 
 def _with_both_bounds(config: Config) -> Config:
@@ -127,22 +121,23 @@ def _with_both_bounds(config: Config) -> Config:
 def _without_unused(config: Config, command: Command) -> Config:
     """Blank what this run ignores, so that one sweep can set it for the runs that use it."""
     optimizer = config.optimizer
-    is_bsadam = isinstance(optimizer, BsadamConfig)
-    if is_bsadam or isinstance(optimizer, CgConfig):
-        config = config.replace(scheduler=None)
-    lacks_bound = isinstance(optimizer, BsadamConfig) and not optimizer.max_lr
-    if command == "train" and not lacks_bound:
-        config = config.replace(range_test=None)
+    blanks: dict[str, Any] = {}
+    if isinstance(optimizer, BsadamConfig | CgConfig):
+        blanks["scheduler"] = None
+    if command == "train" and not (isinstance(optimizer, BsadamConfig) and not optimizer.max_lr):
+        blanks["range_test"] = None
     elif config.range_test is None:
         raise InputError("range_test=null leaves no way to find the bounds; remove it.")
+    if config.trainer.steps:
+        blanks["trainer.epochs"] = None
     if isinstance(config.dataset, TextData):  # it has a validation split of its own
-        config = config.replace(dataset=config.dataset.replace(val_fraction=0.0))
+        blanks["dataset.val_fraction"] = 0.0
     if isinstance(optimizer, CgConfig) and command == "train":
         # A line search needs the true gradient of one fixed objective.
-        config = config.replace(trainer=config.trainer.replace(clip_norm=None))
+        blanks["trainer.clip_norm"] = None
         if isinstance(config.dataset, ImageData):
-            config = config.replace(dataset=config.dataset.replace(augment=False))
-    return config
+            blanks["dataset.augment"] = False
+    return config.with_keys(blanks)
 
 
 def _with_absolute_paths(config: Config) -> Config:

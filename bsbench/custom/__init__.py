@@ -1,1 +1,1 @@
-"""Optimizers and models that users bring."""
+"""Optimizers, models and tasks that users bring."""

@@ -1,4 +1,4 @@
-"""Building a user's optimizer or model."""
+"""Building a user's optimizer, model or task."""
 
 import math
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bsbench.config.schema import Config, CustomModel, CustomOptimizer
+from bsbench.config.schema import Config, CustomModel, CustomOptimizer, CustomTask
 from bsbench.custom.targets import Target, check_arguments, load_target, named_parameters
 from bsbench.errors import InputError
 
@@ -17,6 +17,19 @@ def check_custom(config: Config) -> None:
         _optimizer_call(config.optimizer)
     if isinstance(config.model, CustomModel):
         _model_call(config.model, (1,), 1)
+
+
+def custom_task(config: CustomTask) -> Any:
+    target = load_target("task._target_", config.target)
+    check_arguments("task", target, config.arguments, ours=[])
+    task = target(**config.arguments)
+    for method in "datasets", "model", "loss":
+        if not callable(getattr(task, method, None)):
+            raise InputError(
+                f"{config.target} has no {method} method. A task needs datasets(), model() and "
+                "loss(model, batch)."
+            )
+    return task
 
 
 def custom_optimizer(config: CustomOptimizer, weights: list[Tensor]) -> torch.optim.Optimizer:
@@ -52,10 +65,6 @@ def custom_model(config: CustomModel, input_shape: tuple[int, ...], classes: int
     model = target(**arguments)
     if not isinstance(model, nn.Module):
         raise InputError(f"model._target_={config.target} does not make a torch.nn.Module.")
-    if len(input_shape) == 3:
-        model.register_forward_pre_hook(_usual_layout)
-    if not input_shape:
-        model.register_forward_hook(_row_per_token)
     return model
 
 
@@ -72,24 +81,3 @@ def _model_call(
     asked = {name: offered[name] for name in named_parameters(target) if name in offered}
     check_arguments("model", target, config.arguments, ours=asked.keys() - config.arguments.keys())
     return target, asked | config.arguments
-
-
-def check_outputs(model: nn.Module, inputs: Tensor, rows: int, classes: int) -> None:
-    """Too many outputs would train without complaint. This pass also sizes any lazy layers."""
-    with torch.no_grad():
-        outputs = model.eval()(inputs)
-    shape = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
-    if shape != (rows, classes):
-        raise InputError(
-            f"The model gives {shape} for {rows} examples of {classes} classes. It must give "
-            f"logits of shape {rows, classes}; a num_classes argument is filled in for it."
-        )
-
-
-def _usual_layout(_: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-    """Our batches are channels last, on which a model's `view` would fail."""
-    return (inputs[0].clone(memory_format=torch.contiguous_format),)
-
-
-def _row_per_token(_: nn.Module, __: Any, logits: Any) -> Any:
-    return logits.flatten(0, -2) if isinstance(logits, Tensor) else logits

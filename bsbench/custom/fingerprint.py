@@ -3,43 +3,56 @@
 import ast
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 
-from bsbench.config.schema import Config, Custom
+from bsbench.custom.opened_files import is_installed, read_on_import
 from bsbench.custom.targets import load_target
 
 # What our own optimizers stand on too. Their versions are recorded, and start no new run.
 FOUNDATIONS = {"bsbench", "torch", "numpy", *sys.stdlib_module_names}
 
+Parts = dict[str, list]  # per top-level module: its version, or its files' names and contents
 
-def code_facts(config: Config) -> dict[str, str]:
-    sections = {"optimizer": config.optimizer, "model": config.model}
-    return {
-        f"{group}_code": _fingerprint(f"{group}._target_", section.target)
-        for group, section in sections.items()
-        if isinstance(section, Custom)
-    }
+
+def code_facts(group: str, targets: Iterable[str], files_read: list[str]) -> dict[str, str]:
+    """`GROUP_code` changes with what the code does and reads, `GROUP_source` with its bytes."""
+    source: Parts = {}
+    logic: Parts = {}
+    for name in targets:
+        own_source, own_logic = _parts(f"{group}._target_", name)
+        source, logic = source | own_source, logic | own_logic
+    if files := {*files_read, *(digest for module in source for digest in read_on_import(module))}:
+        source[" files"] = logic[" files"] = sorted(files)
+    return {f"{group}_code": _digest(logic), f"{group}_source": _digest(source)}
+
+
+def _digest(parts: Parts) -> str:
+    return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
 
 
 @cache  # taken once, with the import: a later edit does not change the code that is running
-def _fingerprint(key: str, name: str) -> str:
+def _parts(key: str, name: str) -> tuple[Parts, Parts]:
     load_target(key, name)
     root = name.partition(".")[0]
-    waiting, parts = [root], {}
+    waiting = [root]
+    source: Parts = {}
+    logic: Parts = {}
     while waiting:
         module = waiting.pop()
-        if module in parts or (module in FOUNDATIONS and module != root):
+        if module in source or (module in FOUNDATIONS and module != root):
             continue
         files = _source_files(module)
-        if any({"site-packages", "dist-packages"} & set(file.parts) for file in files[:1]):
-            parts[module] = _installed(module, files)
+        if files and is_installed(files[0]):
+            source[module] = logic[module] = _installed(module, files)
         else:
-            parts[module] = [(file.name, file.read_bytes()) for file in files]
-            waiting += [imported for file in files for imported in _imports(file)]
-    return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
+            source[module] = [(file.name, file.read_bytes()) for file in files]
+            trees = [(file_name, _parse(content)) for file_name, content in source[module]]
+            logic[module] = [(file_name, ast.unparse(tree)) for file_name, tree in trees]
+            waiting += [imported for _, tree in trees for imported in _imports(tree)]
+    return source, logic
 
 
 def _source_files(module: str) -> list[Path]:
@@ -65,12 +78,21 @@ def _installed(module: str, files: list[Path]) -> list:
 _owners = cache(metadata.packages_distributions)
 
 
-def _imports(file: Path) -> Iterator[str]:
-    """Top-level names, also of imports inside functions, which may not have run yet."""
+def _parse(content: bytes) -> ast.Module:
+    """Without comments, docstrings and layout."""
     try:
-        tree = ast.parse(file.read_bytes())
+        tree = ast.parse(content)
     except (SyntaxError, ValueError):  # not a file that can be running
-        return
+        return ast.parse("")
+    for node in ast.walk(tree):
+        has_docs = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)
+        if has_docs and ast.get_docstring(node) is not None:  # type: ignore[arg-type]
+            del node.body[0]  # type: ignore[attr-defined]
+    return tree
+
+
+def _imports(tree: ast.Module) -> Iterator[str]:
+    """Top-level names, also of imports inside functions, which may not have run yet."""
     for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):

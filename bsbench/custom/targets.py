@@ -11,6 +11,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
+from bsbench.custom.opened_files import recording
 from bsbench.errors import InputError, suggest
 
 Target = Callable[..., Any]
@@ -49,7 +50,8 @@ def load_target(key: str, name: str) -> Target:
 
 def _module(name: str) -> Any:
     try:
-        return importlib.import_module(name)
+        with recording():
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if error.name != name:
             raise

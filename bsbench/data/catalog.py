@@ -32,8 +32,11 @@ own_sources: dict[str, Source] = {}  # by their settings
 def source_for(config: Config) -> Source:
     dataset = config.dataset
     if isinstance(dataset, OwnData):
-        unlimited = dataset.replace(limit_train=None, limit_test=None, val_fraction=0.0)
-        key = unlimited.model_dump_json()
+        # A text's vocabulary depends on how much of it is trained on.
+        unused = {"limit_test", "val_fraction", "folds"}
+        key = dataset.model_dump_json(
+            exclude=unused if dataset.task == "text" else {"limit_train", *unused}
+        )
         if key not in own_sources:
             with _named_if_unreadable():
                 own_sources[key] = _read_own(dataset)

@@ -77,7 +77,7 @@ class _Reader:
         labels, classes = self._labels(self._column(target), target in categorical)
 
         features: list[NDArray] = []
-        kinds, left_out = [], []
+        kinds, left_out, categories = [], [], {}
         width = 0  # once one-hot encoded
         for place in self.places:
             if place == target:
@@ -93,6 +93,10 @@ class _Reader:
                 continue
             features.append(values)
             kinds.append(is_numeric)
+            name = f"{column.name} ({place + 1})" if column.name in categories else column.name
+            categories[name] = (
+                [v for v in column.values if v not in self.missing] if not is_numeric else []
+            )
             width += 1 if is_numeric else len(column.values)
             if width * self.rows > MAX_ENCODED_CELLS:
                 raise self._error(
@@ -104,10 +108,11 @@ class _Reader:
 
         table = np.column_stack(features)
         arrays = {"features": table, "labels": labels, "is_numeric": np.array(kinds)}
+        counted = [f"{name} ({n:,})" for name, n in zip(classes, np.bincount(labels), strict=True)]
         lines = [
             f"Read {config.path.name}: {self.rows:,} rows, {sum(kinds)} numeric and "
             f"{len(kinds) - sum(kinds)} text features, {np.isnan(table).sum():,} missing values.",
-            f"Target: column {self.names[target]}. {len(classes)} classes: {some_of(classes)}.",
+            f"Target: column {self.names[target]}. {len(classes)} classes: {some_of(counted)}.",
         ]
         remarks = {
             "There is no header; columns go by number from 1.": not self.layout.has_header,
@@ -115,7 +120,7 @@ class _Reader:
             f"Lines outside the table: {some_of(self.layout.outside)}.": self.layout.outside,
         }
         lines += [remark for remark, applies in remarks.items() if applies]
-        return Source(arrays, len(classes), "\n".join(lines))
+        return Source(arrays, len(classes), "\n".join(lines), classes, categories)
 
     def _column(self, place: int) -> Column:
         return _column(self.names[place], self.layout.cells[:, place])
@@ -158,9 +163,7 @@ class _Reader:
             )
         if len(values) < 2:
             raise self._error(f"column {column.name} has one class. Set dataset.target.")
-        labels = merged[column.codes].astype(np.int64)
-        counts = np.bincount(labels)
-        return labels, [f"{name} ({count:,})" for name, count in zip(values, counts, strict=True)]
+        return merged[column.codes].astype(np.int64), list(values)
 
     def _parse(self, column: Column) -> NDArray:
         """Per distinct value; NaN where it is no number."""

@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import shutil
-import sys
 import tarfile
 import tempfile
 import time
@@ -11,13 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
 
 from bsbench.errors import InputError
+from bsbench.progress import Progress, note
 
-ROUNDS = 3  # how often every address is tried
+ROUNDS = 3  # how often in a row every address may fail to get any further
 PAUSE_SECONDS = 1.0
+TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -51,35 +51,65 @@ def provide(remote: Remote, data_dir: Path) -> list[Path]:
 
 
 def verify(path: Path, checksum: str) -> None:
-    algorithm, expected = checksum.split(":")
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, algorithm).hexdigest() != expected:
-            raise damaged(path, "its checksum is wrong")
+    if not _matches(path, checksum):
+        raise damaged(path, "its checksum is wrong")
 
 
 def damaged(path: Path, evidence: str) -> InputError:
     return InputError(f"{path} is short or damaged ({evidence}). Delete it and run again.")
 
 
+def _matches(path: Path, checksum: str) -> bool:
+    algorithm, expected = checksum.split(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == expected
+
+
 def _download(remote: Remote, target: Path) -> None:
-    pooch.get_logger().setLevel("WARNING")
-    on_terminal = sys.stderr.isatty()
-    for attempt in range(ROUNDS):
-        time.sleep(attempt * PAUSE_SECONDS)
+    """What has arrived is kept, also for the next command."""
+    import requests  # slow to import, and seldom needed
+
+    partial = target.with_name(f".{target.name}.partial")
+    failures = furthest = 0
+    while failures < ROUNDS:
+        time.sleep(failures * PAUSE_SECONDS)
+        failures += 1
         for url in remote.urls:
             try:
-                # pooch checks the sum in a temporary file, and only then renames it.
-                pooch.retrieve(
-                    url, remote.checksum, target.name, target.parent, progressbar=on_terminal
-                )
-            except (OSError, ValueError) as error:
-                cause = "wrong checksum" if type(error) is ValueError else type(error).__name__
-            else:
-                print(f"Downloaded {target}", file=sys.stderr)
+                _fetch_rest(url, partial, target.name)
+            except requests.RequestException as error:
+                cause = type(error).__name__
+                if partial.exists() and partial.stat().st_size > furthest:
+                    failures, furthest = 0, partial.stat().st_size
+                continue
+            if _matches(partial, remote.checksum):
+                partial.replace(target)
+                note(f"Downloaded {target}")
                 return
+            partial.unlink()
+            cause = "wrong checksum"
     raise InputError(
         f"Could not download {remote.urls[0]} ({cause}). Fetch it elsewhere and save it as {target}"
     )
+
+
+def _fetch_rest(url: str, partial: Path, name: str) -> None:
+    import requests
+
+    have = partial.stat().st_size if partial.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as answer:
+        if have and answer.status_code == requests.codes.range_not_satisfiable:
+            return  # there is no more
+        answer.raise_for_status()
+        if answer.status_code != requests.codes.partial_content:
+            have = 0  # this server can only start over
+        rest = int(answer.headers.get("Content-Length", 0))
+        progress = Progress(name, (have + rest) >> 10 if rest else None, have >> 10, unit="kB")
+        with progress, partial.open("ab" if have else "wb") as file:
+            for chunk in answer.iter_content(1 << 12):
+                file.write(chunk)
+                progress.advance(len(chunk) >> 10)
 
 
 def _unpack(archive: Path, path: Path) -> None:

@@ -1,36 +1,68 @@
-"""Stratified k-fold cross-validation: which rows each network trains and is scored on."""
+"""Which rows are trained on, which tune and which test."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bsbench.config.schema import TableData
-from bsbench.data.splits import validation_rows
+from bsbench.config.schema import Config, TableData
 from bsbench.errors import InputError
 from bsbench.seeds import derive_seed
 
-Fold = dict[str, NDArray[np.intp]]  # the rows of train, perhaps val, and test
+FIXED_FOLDS = 5  # without cross-validation, the first of so many is the test set
+
+Rows = dict[str, NDArray[np.intp]]  # of train, perhaps val, and test
 
 
-def stratified_folds(labels: NDArray, config: TableData, seed: int, simulation: int) -> list[Fold]:
+class Fold(NamedTuple):
+    """What one network of a study gets. It depends on the seed, simulation and number alone."""
+
+    simulation: int
+    number: int
+    rows: Rows
+    seed: int
+
+
+def study_folds(config: Config, labels: NDArray, networks: range) -> Iterator[Fold]:
+    """Networks are numbered simulation by simulation."""
+    assert isinstance(config.dataset, TableData) and config.dataset.folds
+    for network in networks:
+        simulation, number = divmod(network, config.dataset.folds)
+        if number == 0 or network == networks.start:
+            rows = stratified_folds(labels, config.dataset, config.seed, simulation)
+        seed = derive_seed(config.seed, "network", simulation, number)
+        yield Fold(simulation, number, rows[number], seed)
+
+
+def stratified_folds(labels: NDArray, config: TableData, seed: int, simulation: int) -> list[Rows]:
     """Every row is tested once, also in a class with fewer rows than there are folds."""
-    if config.folds > len(labels):
-        raise InputError(f"dataset.folds={config.folds}, but the table has {len(labels)} rows.")
+    count = config.folds or FIXED_FOLDS
+    if count > len(labels):
+        raise InputError(f"dataset.folds={count}, but the table has {len(labels)} rows.")
     draws = np.random.default_rng(derive_seed(seed, "folds", simulation)).random(len(labels))
     # Shuffled within each class, and then dealt out like cards.
     order = np.lexsort((draws, labels))
-    dealt_to = np.arange(len(labels)) % config.folds
-    return [
-        _fold(order[dealt_to != number], order[dealt_to == number], config)
-        for number in range(config.folds)
-    ]
+    dealt_to = np.arange(len(labels)) % count
+    return [_rows(order[dealt_to != n], order[dealt_to == n], config) for n in range(count)]
 
 
-def _fold(train: NDArray, test: NDArray, config: TableData) -> Fold:
-    fold = {"train": _spread(train, config.limit_train)}
-    if held_out := validation_rows(len(fold["train"]), config.val_fraction):
-        fold["val"] = _spread(fold["train"], held_out)
-        fold["train"] = np.setdiff1d(fold["train"], fold["val"], assume_unique=True)
-    return fold | {"test": _spread(test, config.limit_test)}
+def validation_rows(training_rows: int, fraction: float) -> int:
+    held_out = round(training_rows * fraction)
+    if fraction and not 0 < held_out < training_rows:
+        raise InputError(
+            f"dataset.val_fraction={fraction} of {training_rows} training examples leaves "
+            "a split empty. Change it, or use more examples."
+        )
+    return held_out
+
+
+def _rows(train: NDArray, test: NDArray, config: TableData) -> Rows:
+    rows = {"train": _spread(train, config.limit_train)}
+    if held_out := validation_rows(len(rows["train"]), config.val_fraction):
+        rows["val"] = _spread(rows["train"], held_out)
+        rows["train"] = np.setdiff1d(rows["train"], rows["val"], assume_unique=True)
+    return rows | {"test": _spread(test, config.limit_test)}
 
 
 def _spread(rows: NDArray, count: int | None) -> NDArray:

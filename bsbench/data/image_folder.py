@@ -62,7 +62,7 @@ def read_image_folder(config: ImageFolderData) -> Source:
     ]
     if others:
         lines.append(f"Left out: {some_of([p.relative_to(config.path) for p in others], 5)}.")
-    return Source(arrays, len(names), "\n".join(lines))
+    return Source(arrays, len(names), "\n".join(lines), names)
 
 
 def _splits(root: Path, others: list[Path]) -> tuple[dict[str, Classes], str]:

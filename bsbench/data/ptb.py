@@ -24,4 +24,4 @@ def read_ptb(data_dir: Path) -> Source:
         verify(path, remote.checksum)
         words = path.read_text(encoding="utf-8").replace("\n", " <eos> ").split()
         arrays[split] = np.array([numbers.setdefault(w, len(numbers)) for w in words], np.int64)
-    return Source(arrays, classes=len(numbers))
+    return Source(arrays, len(numbers), names=list(numbers))

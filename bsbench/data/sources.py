@@ -1,7 +1,8 @@
 """A data set as it is read, before any split or limit."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +23,8 @@ class Source:
     arrays: dict[str, NDArray]
     classes: int
     description: str = ""  # of a user's files: what was read
+    names: Sequence[str] = ()  # of the classes or words, by number, where the files have them
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a table's, by column
 
     @cached_property
     def fingerprint(self) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bsbench.config.schema import TextFolderData
 from bsbench.data.sources import Source
@@ -28,23 +29,51 @@ def read_text_folder(config: TextFolderData) -> Source:
     paths = {split: _find(config.path, split) for split in FILE_WORDS}
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
     arrays = {"train": np.fromiter(map(numbers.__getitem__, _words(paths["train"])), np.int64)}
+    rare = ""
+    if "<unk>" not in numbers and config.rare_as_unk and len(arrays["train"]):
+        known = len(numbers)
+        arrays["train"], words = _rarest_as_unknown(
+            arrays["train"], list(numbers), config.limit_train
+        )
+        numbers = {word: number for number, word in enumerate(words)}
+        rare = (
+            f"\n{paths['train'].name} has no <unk>, so its {known - len(words) + 1:,} rarest "
+            "word(s) are read as <unk>, to stand in for unseen ones."
+        )
     unknown = numbers["<unk>"]
     if len(numbers) > MAX_WORDS:
         raise InputError(
             f"{paths['train']} has over {MAX_WORDS:,} different words. Replace the rare ones."
         )
     for split in "val", "test":
-        known = (numbers.get(word, unknown) for word in _words(paths[split]))
-        arrays[split] = np.fromiter(known, np.int64)
-    for split, tokens in arrays.items():
-        if not len(tokens):
+        tokens = (numbers.get(word, unknown) for word in _words(paths[split]))
+        arrays[split] = np.fromiter(tokens, np.int64)
+    for split in arrays:
+        if not len(arrays[split]):
             raise InputError(f"{paths[split]} holds no words.")
     sizes = ", ".join(f"{len(arrays[split]):,} in {path.name}" for split, path in paths.items())
     description = (
         f"Read {config.path.name}: {len(numbers):,} different words. Tokens: {sizes}. "
         f"{(arrays['test'] == unknown).mean():.1%} of the test tokens are <unk>."
     )
-    return Source(arrays, len(numbers), description)
+    return Source(arrays, len(numbers), description + rare, list(numbers))
+
+
+def _rarest_as_unknown(
+    tokens: NDArray, words: list[str], limit: int | None
+) -> tuple[NDArray, list[str]]:
+    """Words seen once are about as likely, together, as an unseen one (Good and Turing).
+
+    If there are none, the rarest word alone stands in. Otherwise a model would learn that <unk>
+    is impossible, and a perplexity would mostly measure how sure of that it had become.
+    """
+    counts = np.bincount(tokens[:limit], minlength=len(words)).astype(float)
+    counts[words.index("<eos>")] = np.inf
+    is_rare = counts <= 1
+    if not (counts == 1).any():
+        is_rare[np.where(is_rare, np.inf, counts).argmin()] = True
+    kept = [word for word, rare in zip(words, is_rare, strict=True) if not rare]
+    return np.where(is_rare, len(kept), (~is_rare).cumsum() - 1)[tokens], [*kept, "<unk>"]
 
 
 def _find(folder: Path, split: str) -> Path:

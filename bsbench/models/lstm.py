@@ -4,10 +4,10 @@ from torch import Tensor, nn
 
 INITIAL_RANGE = 0.1
 
+State = tuple[Tensor, Tensor]
+
 
 class LanguageModel(nn.Module):
-    """Carries its state from one window of text to the next, until `forget_context` is called."""
-
     def __init__(self, words: int, units: int, layers: int, dropout: float) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, units)
@@ -17,13 +17,11 @@ class LanguageModel(nn.Module):
         nn.init.uniform_(self.embedding.weight, -INITIAL_RANGE, INITIAL_RANGE)
         nn.init.uniform_(self.decoder.weight, -INITIAL_RANGE, INITIAL_RANGE)
         nn.init.zeros_(self.decoder.bias)
-        self.state: tuple[Tensor, Tensor] | None = None
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        """[time, stream] tokens to [time · stream, word] logits."""
-        outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), self.state)
-        self.state = hidden.detach(), cell.detach()
-        return self._decode(self.dropout(outputs)).flatten(0, 1)
+    def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
+        """[time, stream] tokens to [time, stream, word] logits, and the next window's state."""
+        outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), state)
+        return self._decode(self.dropout(outputs)), (hidden.detach(), cell.detach())
 
     def _decode(self, outputs: Tensor) -> Tensor:
         if not outputs.is_cpu:
@@ -33,9 +31,3 @@ class LanguageModel(nn.Module):
         maps = outputs[:, None].permute(0, 3, 1, 2)  # [time, unit, 1, stream], channels last
         logits = nn.functional.conv2d(maps, self.decoder.weight[..., None, None], self.decoder.bias)
         return logits.permute(0, 2, 3, 1).flatten(1, 2)
-
-
-def forget_context(model: nn.Module) -> None:
-    """Make a language model start afresh. Other models have nothing to forget."""
-    if isinstance(model, LanguageModel):
-        model.state = None

@@ -36,6 +36,8 @@ BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
 TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
 MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
+CAUTION = 0.6  # a trial's best rate suits a run of 1 / CAUTION times its length
+SCOUTED_RUNGS = 4  # so many are tried upwards, although the loss does not improve
 MAX_HELD_OUT = 2000  # examples
 
 
@@ -203,7 +205,7 @@ def search_bounds(
         found.steps += found.trials[-1].steps
         return found.trials[-1]
 
-    lengths = min(max(total_steps / steps, 1), MAX_LENGTHS)
+    lengths = max(total_steps / steps, 1)
     found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
     if not found.chosen and steps < full_length:  # the run's shortness is not Bsadam's fault
         steps, found.trials = full_length, []
@@ -230,7 +232,7 @@ class _Ladder:
         if best is None:
             return None
         # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
-        rung = self._vertex(best) - math.log(self.lengths, RUNG) / 2
+        rung = self._vertex(best) - math.log(min(CAUTION * self.lengths, MAX_LENGTHS), RUNG) / 2
         at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
         if at_cliff:
             rung = min(rung, best - 1)
@@ -253,7 +255,8 @@ class _Ladder:
         learnt = [rung for rung, trial in self.rungs.items() if self.found.has_learnt(trial)]
         if not learnt:
             return []
-        limit = self._least + TIE * self.lengths * abs(self.found.start_loss - self._least)
+        fall = abs(self.found.start_loss - self._least)
+        limit = self._least + TIE * min(self.lengths, MAX_LENGTHS) * fall
         return sorted(rung for rung in learnt if self.rungs[rung].held_out_loss <= limit)
 
     def _best(self) -> int | None:
@@ -261,10 +264,13 @@ class _Ladder:
 
     def _next(self) -> int | None:
         """Climb, and then descend, until there is a worse trial on both sides of the best."""
-        if ties := self._ties():
-            return next((r for r in (ties[-1] + 1, ties[0] - 1) if r not in self.rungs), None)
-        # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
         lowest, highest = min(self.rungs), max(self.rungs)
+        if ties := self._ties():
+            # Trials that all stall on a plateau look alike, and a higher rate may get past it.
+            scouts = len(self.rungs) < SCOUTED_RUNGS and self._is_sound(self.rungs[highest])
+            wanted = [ties[-1] + 1, *[highest + 1] * scouts, ties[0] - 1]
+            return next((rung for rung in wanted if rung not in self.rungs), None)
+        # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
         too_high = _has_grown(self.rungs[highest].train_loss, self.found.start_loss, 1.1)
         return lowest - 1 if too_high or highest > -lowest else highest + 1
 

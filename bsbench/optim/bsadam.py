@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
@@ -14,6 +15,7 @@ from bsbench.optim.bound_schedule import RAMPS, Bounds, bounds_at
 from bsbench.optim.bsadam_fused import update_fused
 
 Group = dict[str, Any]
+PERCENTILES = (5, 25, 50, 75, 95)
 
 
 class Bsadam(Optimizer):
@@ -47,6 +49,8 @@ class Bsadam(Optimizer):
         >>> bool(w.abs().max() < 0.01)
         True
     """
+
+    rate_sample_size = 50_000  # `diagnostics` takes its quantiles from about this many elements
 
     def __init__(
         self,
@@ -142,6 +146,36 @@ class Bsadam(Optimizer):
                 if state := self.state.get(weight):
                     denominator = state["exp_avg_sq"].sqrt().add_(group["eps"])
                     yield denominator.reciprocal_().mul_(_step_size(group, state["step"]))
+
+    def diagnostics(self) -> dict[str, float]:
+        """The latest step's bounds, the shares of elements at each, and the rates' quantiles."""
+        phase, lower, upper = self.last_bounds()
+        below, above, sample = 1.0, 0.0, np.array([lower])
+        if phase < 3 and any(self.state.values()):
+            below, above, sample = self._measure_rates(lower, upper)
+        quantiles = np.quantile(sample.clip(lower, upper), np.divide(PERCENTILES, 100))
+        return {
+            "phase": phase,
+            "lower_bound": lower,
+            "upper_bound": upper,
+            "clipped_lower": below,
+            "clipped_upper": above,
+            **{f"rate_q{p:02}": q for p, q in zip(PERCENTILES, quantiles.tolist(), strict=True)},
+        }
+
+    def _measure_rates(self, lower: float, upper: float) -> tuple[float, float, np.ndarray]:
+        elements = sum(state["exp_avg"].numel() for state in self.state.values() if state)
+        generator = torch.Generator().manual_seed(0)  # its own, so that measuring changes no run
+        counts, samples = [], []
+        for rates in map(torch.flatten, self.unclipped_rates()):
+            counts.append(torch.stack([(rates < lower).sum(), (rates > upper).sum()]))
+            if elements > self.rate_sample_size:
+                size = round(len(rates) * self.rate_sample_size / elements)
+                picks = torch.randint(len(rates), (size,), generator=generator)
+                rates = rates.index_select(0, picks.to(rates.device))  # mps has no `take`
+            samples.append(rates)
+        below, above = torch.stack(counts).sum(0).tolist()
+        return below / elements, above / elements, torch.cat(samples).cpu().double().numpy()
 
 
 def _bounds(group: Group, step: int) -> Bounds:

@@ -97,6 +97,9 @@ class ConjugateGradient(Optimizer):
     def restarts(self) -> int:
         return self.param_groups[0]["restarts"]
 
+    def diagnostics(self) -> dict[str, float]:
+        return {"restarts": self.restarts}
+
     def reset(self) -> None:
         """Forget the last point, so that the next step evaluates afresh and goes along −g."""
         self.state.clear()

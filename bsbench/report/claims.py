@@ -11,10 +11,11 @@ import pandas as pd
 from bsbench.report.formats import Table
 from bsbench.report.groups import Group, Task
 from bsbench.report.papers import PAPERS, matches, reductions
-from bsbench.report.statistics import Interval, mean_interval, share_interval
+from bsbench.report.statistics import MIN_PAIRS, Interval, mean_interval, share_interval
 
 EARLY_SHARE = 0.1  # "early on" is the mean over this share of the epochs
 NOT_RUN = "not run at the paper's scale"
+NOT_THE_PAPERS = ("scheduler.warmup_steps", "optimizer.decay_on")
 NOTE = (
     "A claim is reproduced if every paired 95% interval lies on its side of the margin, and not "
     "reproduced if one lies wholly on the other side. Differences are in points, positive where "
@@ -26,11 +27,13 @@ NOTE = (
 Entry = dict[str, Any]
 
 
-def claims_table(tasks: Sequence[Task]) -> Table:
+def claims_table(tasks: Sequence[Task]) -> Table | None:
+    """Of the papers' tasks that these runs bear on, at any scale."""
+    papers = [p for p in PAPERS["tasks"] if any(matches(t.settings, p["is"]) for t in tasks)]
     rows = []
     for claim in PAPERS["claims"]:
         missing: dict[str, list[str]] = {}
-        for paper in PAPERS["tasks"]:
+        for paper in papers:
             if not paper["name"].startswith(tuple(claim["where"])):
                 continue
             verdicts = [v for task in tasks if (v := _judge(claim, paper, task))]
@@ -43,17 +46,20 @@ def claims_table(tasks: Sequence[Task]) -> Table:
         for experiment, names in missing.items():
             command = f"bsbench train -m experiment={experiment}"
             rows.append([claim["text"], ", ".join(names), NOT_RUN, command])
-    return Table(
-        "claims", "The papers' claims", ["Claim", "Task", "Verdict", "Evidence"], rows, NOTE
-    )
+    header = ["Claim", "Task", "Verdict", "Evidence"]
+    return Table("claims", "The papers' claims", header, rows, NOTE) if rows else None
 
 
 def _judge(claim: Entry, paper: Entry, task: Task) -> tuple[str, str] | None:
-    if not matches(task.settings, paper["is"] | {"dataset.val_fraction": 0}):
+    if (
+        not matches(task.settings, paper["is"] | {"dataset.val_fraction": 0})
+        or task.headline != "test"
+    ):
         return None
     groups = {}
     for name in claim.get("ahead", []) + claim.get("behind", []):
         wanted = paper["recipe"] | paper["table"].get(name, {}) | PAPERS["optimizers"][name]
+        wanted = {"trainer.clip_norm": None} | dict.fromkeys(NOT_THE_PAPERS) | wanted
         wanted["trainer.epochs"] = paper["scale"]["trainer.epochs"]
         found = [
             g for g in task.groups if matches(g.settings, wanted) and (g.finished or g.diverged)
@@ -68,6 +74,8 @@ def _judge(claim: Entry, paper: Entry, task: Task) -> tuple[str, str] | None:
 
     checks = list(_checks(claim, task, groups))
     evidence = "; ".join(f"{what} {_worded(interval)}" for what, interval, _ in checks)
+    if any(margin.size < MIN_PAIRS for _, _, margin in checks):
+        return "inconclusive", f"{evidence} (fewer than {MIN_PAIRS} seeds)"
     if any(margin.high < 0 for _, _, margin in checks):
         return "not reproduced", evidence
     return "reproduced" if all(m.low > 0 for _, _, m in checks) else "inconclusive", evidence
@@ -101,12 +109,12 @@ def _lead(measure: str, task: Task, ahead: Group, behind: Group) -> Interval:
 
     def values(group: Group) -> pd.Series:
         if when == "last":
-            return group.final(f"{split}_{task.score}")
-        curves = group.curves(f"{split}_{task.score}")
+            return group.final(task.column(split))
+        curves = group.curves(task.column(split))
         return curves.head(math.ceil(EARLY_SHARE * len(curves))).mean()
 
-    ours, theirs = values(ahead).align(values(behind), join="inner")
-    return mean_interval(ours - theirs, task.overlap).times(100 if task.sign > 0 else -1)
+    lead = task.paired(task.column(split), values(ahead), values(behind))
+    return lead.times(task.sign * task.scale)
 
 
 def _shifted(interval: Interval, amount: float) -> Interval:
@@ -116,5 +124,5 @@ def _shifted(interval: Interval, amount: float) -> Interval:
 
 def _worded(interval: Interval) -> str:
     if math.isnan(interval.low):
-        return f"{interval.mean:.2f} (one seed)" if interval.size else "(no seed in common)"
+        return f"{interval.mean:.2f}" if interval.size else "(no seed in common)"
     return f"{interval.mean:.2f} [{interval.low:.2f}, {interval.high:.2f}]"

@@ -1,5 +1,7 @@
 """The report's figures."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +12,21 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
-from bsbench.report.groups import Group, Task, bucketed
-from bsbench.report.labels import group_labels
+from bsbench.report.groups import Group, Task, bucketed, differing_keys
+from bsbench.report.labels import RATES, assignment, group_labels, optimizer_names
 from bsbench.report.load import Run
 from bsbench.report.range_plot import range_figure
 from bsbench.report.statistics import performance_profiles
-from bsbench.report.style import Palette, add_legend, line_styles, new_figure, plain
+from bsbench.report.style import (
+    MARKERS,
+    Palette,
+    add_legend,
+    line_styles,
+    log_axis,
+    new_figure,
+    plain,
+)
+from bsbench.report.tables import SPLIT_WORDS
 
 MAX_LINES = 14
 
@@ -33,54 +44,80 @@ class Artist:
         return [group for group in self.task.shown if group.finished][:MAX_LINES]
 
     @property
-    def scale(self) -> int:
-        return 100 if self.task.score == "accuracy" else 1
+    def held_out(self) -> list[str]:
+        """The splits that may be shown."""
+        return ["val"] * self.task.has_validation + ["test"] * (self.task.headline == "test")
 
     def learning_curves(self) -> Figure:
         task = self.task
-        splits = ["train", "val", "test"] if task.has_validation else ["train", "test"]
+        splits = ["train"] * task.has(task.column("train")) + self.held_out
         figure, panels = new_figure(self.title, len(splits))
         for split, axes in zip(splits, panels, strict=True):
             is_goal = task.has_goal and split == "train"
-            column, scale = ("train_loss", 1) if is_goal else (f"{split}_{task.score}", self.scale)
+            column, scale = ("train_loss", 1) if is_goal else (task.column(split), task.scale)
             lines, drawn = [], [scale * group.curves(column) for group in self.groups]
             for curves, (_, style) in zip(drawn, self._styled(), strict=True):
                 lines += axes.plot(curves.mean(axis=1), **style, marker="o" * (len(curves) == 1))
                 low, high = curves.min(axis=1), curves.max(axis=1)
                 axes.fill_between(curves.index, low, high, color=style["color"], alpha=0.15, lw=0)
-            axes.set(xlabel="epoch", ylabel="training error" if is_goal else self._axis_name(split))
+            axes.set(
+                xlabel=task.axis, ylabel="training error" if is_goal else self._axis_name(split)
+            )
             if task.has_goal:  # conjugate gradient takes tens of epochs, and the others thousands
                 axes.set_xscale("log")
             else:
-                axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+                axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
                 self._zoom(axes, drawn)
         self._legend(figure, lines)
         return figure
 
+    def losses(self) -> Figure:
+        splits = ["train", *self.held_out[:1]]
+        figure, panels = new_figure(self.title, 2, rows=len(splits))
+        for number, axes in enumerate(panels):
+            split, against = splits[number // 2], ("step", "seconds")[number % 2]
+            lines, shown = [], []
+            for group, style in self._styled():
+                losses = group.curves(f"{split}_loss")
+                places = _steps(group) if against == "step" else _seconds(group)
+                lines += axes.plot(
+                    places, losses.mean(axis=1), **style, marker="o" * (len(losses) == 1)
+                )
+                low, high = losses.min(axis=1), losses.max(axis=1)
+                axes.fill_between(places, low, high, color=style["color"], alpha=0.15, lw=0)
+                shown.append(losses)
+            label = "gradient evaluations" if against == "step" else "seconds of training"
+            axes.set(xlabel=label, ylabel=f"{SPLIT_WORDS[split]} loss")
+            axes.set_xlim(left=0)
+            fit_losses(axes, shown)
+        self._legend(figure, lines)
+        return figure
+
     def sensitivity(self) -> Figure:
-        task, split = self.task, "val" if self.task.has_validation else "test"
+        task, split = self.task, self.held_out[0]
         figure, [axes] = new_figure(self.title)
         grids = rate_grids(task)[:MAX_LINES]
-        names, lines, drawn = [grid[0].optimizer for grid in grids], [], []
-        for grid, style in zip(grids, line_styles(names, self.colours), strict=True):
-            rates = np.array([group.settings["optimizer.lr"] for group in grid])
-            means = [task.estimate(group, f"{split}_{task.score}").mean for group in grid]
-            drawn += [self.scale * mean for mean in means if np.isfinite(mean)]
-            lines += axes.plot(rates, self.scale * np.array(means), marker="o", ms=4, **style)
+        styles = line_styles([grid[0].optimizer.name for grid in grids], self.colours)
+        lines, drawn = [], []
+        for grid, style, marker in zip(grids, styles, itertools.cycle(MARKERS)):
+            rates = np.array([group.settings[rate_key(group)] for group in grid])
+            means = task.scale * np.array([task.estimate(group, split).mean for group in grid])
+            drawn += list(means[np.isfinite(means)])
+            lines += axes.plot(rates, means, marker=marker, ms=4, **style)
             failed = rates[[bool(group.diverged) for group in grid]]
-            along_bottom = {"transform": axes.get_xaxis_transform(), "color": style["color"]}
-            axes.plot(failed, np.full(len(failed), 0.03), "x", **along_bottom)
+            along_edge = {"transform": axes.get_xaxis_transform(), "color": style["color"]}
+            axes.plot(failed, np.full(len(failed), 0.5 - 0.47 * task.sign), "x", **along_edge)
         axes.set(xscale="log", xlabel="learning rate", ylabel=self._axis_name(split))
-        if task.score == "perplexity":
-            axes.set_yscale("log")
-        elif drawn and max(drawn) > 90 and max(drawn) < 100 and min(drawn) > 0:
+        if task.sign < 0:
+            log_axis(axes.yaxis, drawn)
+        elif task.scale == 100 and drawn and 90 < max(drawn) < 100 and min(drawn) > 0:
             # Stretches the top, where the good rates differ by tenths of a point.
             axes.set_yscale("function", functions=(_stretch, _unstretch))
             axes.set_yticks([t for t in (10, 50, 80, 90, 95, 97, 98, 99) if t >= min(drawn) - 5])
             axes.set_ylim(
                 min(drawn) - 0.2 * (100 - min(drawn)), max(drawn) + 0.2 * (100 - max(drawn))
             )
-        add_legend(figure, lines, names)
+        add_legend(figure, lines, _grid_labels(task, grids))
         return figure
 
     def profile(self, cost: str, cost_name: str) -> Figure:
@@ -125,15 +162,17 @@ class Artist:
             style = {"color": "black", "linestyle": dashes, **held}
             [handles[f"{side} bound"]] = rates.plot(log[f"{side}_bound"], **style)
             clipped.plot(100 * log[f"clipped_{side}"], **style)
-        rates.set(yscale="log", xlabel="epoch", ylabel="per-element rate")
-        clipped.set(xlabel="epoch", ylabel="elements clipped at each bound, %", ylim=(-2, 102))
+        rates.set(yscale="log", xlabel=self.task.axis, ylabel="per-element rate")
+        clipped.set(
+            xlabel=self.task.axis, ylabel="elements clipped at each bound, %", ylim=(-2, 102)
+        )
         for axes in rates, clipped:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         add_legend(figure, list(handles.values()), list(handles))
         return figure
 
     def _styled(self) -> list[tuple[Group, dict]]:
-        styles = line_styles([group.optimizer for group in self.groups], self.colours)
+        styles = line_styles([group.optimizer.name for group in self.groups], self.colours)
         return list(zip(self.groups, styles, strict=True))
 
     def _legend(self, figure: Figure, lines: Sequence) -> None:
@@ -141,8 +180,9 @@ class Artist:
         add_legend(figure, lines, [labels[group] for group in self.groups])
 
     def _axis_name(self, split: str) -> str:
-        name = {"train": "training", "val": "validation", "test": "test"}[split]
-        return f"{name} {self.task.score}{', %' if self.scale == 100 else ''}"
+        return plain(
+            f"{SPLIT_WORDS[split]} {self.task.metric.name}{', %' * (self.task.scale == 100)}"
+        )
 
     def _zoom(self, axes: Axes, drawn: list[pd.DataFrame]) -> None:
         """The first epochs, or one straggler's, would flatten everything else."""
@@ -159,14 +199,69 @@ class Artist:
             axes.set_ylim(*sorted(self.task.sign * limit for limit in limits))
 
 
+def fit_losses(axes: Axes, drawn: list[pd.DataFrame]) -> None:
+    """A log axis, without the first moments or the height of a blow-up."""
+    means = [curves.mean(axis=1).dropna() for curves in drawn]
+    means = [mean for mean in means if len(mean) and np.isfinite(mean).all()]
+    if not means:
+        return
+    low = min(np.nanmin(curves.to_numpy()) for curves in drawn)
+    high = max(
+        np.median([mean.iloc[len(mean) // 20] for mean in means]), *(m.iloc[-1] for m in means)
+    )
+    log_axis(axes.yaxis, [low, high])
+    if 0 < low < high:
+        axes.set_ylim(low / (high / low) ** 0.05, high * (high / low) ** 0.1)
+
+
+def _steps(group: Group) -> pd.Series:
+    """Counting every gradient of a batch, for optimizers that take several in a step."""
+    passes, log = group.curves("gradient_passes").mean(axis=1), group.finished[0].metrics
+    per_epoch = log["step"].iat[-1] / log["epoch"].iat[-1]
+    if "optimizer.c1" in group.settings:  # whose step is a pass
+        rows, size = (
+            group.finished[0].summary.get("train_rows", 1),
+            group.settings["trainer.batch_size"],
+        )
+        per_epoch = math.ceil(rows / ((size or rows) * group.settings.get("dataset.window", 1)))
+    return passes * per_epoch
+
+
+def _seconds(group: Group) -> pd.Series:
+    """With the time that Bsadam's bounds took."""
+    elapsed = {
+        run.seed: run.metrics["seconds"].cumsum() + run.summary.get("range_test_seconds", 0)
+        for run in group.finished
+    }
+    return pd.DataFrame(elapsed).ffill().median(axis=1)
+
+
+def rate_key(group: Group) -> str:
+    return "optimizer.max_lr" if "optimizer.max_lr" in group.settings else "optimizer.lr"
+
+
 def rate_grids(task: Task) -> list[list[Group]]:
     """Sets of groups that differ in the learning rate alone."""
 
     def all_but_rate(group: Group) -> frozenset:
-        return frozenset(item for item in group.settings.items() if item[0] != "optimizer.lr")
+        rates = (rate_key(group), "optimizer.min_lr")
+        return frozenset(item for item in group.settings.items() if item[0] not in rates)
 
-    grids = [grid for grid in bucketed(task.ranking, all_but_rate).values() if len(grid) > 2]
-    return [sorted(grid, key=lambda group: group.settings["optimizer.lr"]) for grid in grids]
+    rated = [group for group in task.groups if group.settings.get(rate_key(group))]
+    grids = [grid for grid in bucketed(rated, all_but_rate).values() if len(grid) > 2]
+    return [sorted(grid, key=lambda group: group.settings[rate_key(group)]) for grid in grids]
+
+
+def _grid_labels(task: Task, grids: list[list[Group]]) -> list[str]:
+    labels = []
+    for first, *_ in grids:
+        siblings = [grid[0].settings for grid in grids if grid[0].optimizer == first.optimizer]
+        keys = [
+            key for key in differing_keys(siblings) if key not in RATES and key in first.settings
+        ]
+        detail = ", ".join(assignment(key, first.settings[key]) for key in keys)
+        labels.append(optimizer_names(task)[first.optimizer] + f" ({detail})" * bool(detail))
+    return labels
 
 
 def range_test(run: Run, title: str) -> Figure:

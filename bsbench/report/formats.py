@@ -3,11 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
+INTERVAL = re.compile(r"\[[^],]+, [^],]+\]")
+LATEX_COLUMNS = 66  # about the characters in a line of a 10-point article
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # or \\ takes them as its own
@@ -17,6 +20,9 @@ LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "×": r"$\times$",
+    "¼": r"$\frac14$",
 }
 
 
@@ -27,11 +33,25 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     note: str = ""
+    bold: frozenset[tuple[int, str]] = frozenset()  # cells, by row and heading
 
-    def without_empty_columns(self) -> "Table":
-        kept = [i for i in range(len(self.header)) if any(row[i] for row in self.rows)]
-        header, *rows = ([line[i] for i in kept] for line in [self.header, *self.rows])
-        return Table(self.name, self.title, header, rows, self.note)
+    def only(self, columns: Sequence[str], name: str = "", title: str = "") -> "Table":
+        """Those of them that it has, and that are not empty. A part of a table drops its note."""
+        places = [self.header.index(column) for column in columns if column in self.header]
+        kept = [place for place in places if any(row[place] for row in self.rows)]
+        header, *rows = ([line[place] for place in kept] for line in [self.header, *self.rows])
+        note = "" if name else self.note
+        return Table(name or self.name, title or self.title, header, rows, note, self.bold)
+
+    def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
+        """The rows, through a format's own escaping and its way to write bold."""
+        return [
+            [
+                bold.replace("…", plain(cell)) if (number, name) in self.bold else plain(cell)
+                for name, cell in zip(self.header, row, strict=True)
+            ]
+            for number, row in enumerate(self.rows)
+        ]
 
     @property
     def numeric(self) -> list[bool]:
@@ -48,7 +68,7 @@ def markdown_text(text: str) -> str:
 
 def as_markdown(table: Table) -> str:
     rule = ["---:" if numeric else "---" for numeric in table.numeric]
-    header, *rows = (list(map(markdown_text, line)) for line in [table.header, *table.rows])
+    header, rows = map(markdown_text, table.header), table.marked(markdown_text, "**…**")
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *rows])
 
 
@@ -65,18 +85,49 @@ def as_csv(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 def as_latex(table: Table) -> str:
     """A tabular for the booktabs package, under its title and note as comments."""
 
-    def line(cells: list[str]) -> str:
-        escaped = (_one_line(cell).translate(str.maketrans(LATEX)) for cell in cells)
-        return re.sub(r"(?<![\w=])-(?=\d)", "$-$", " & ".join(escaped)) + r" \\"
+    widths = _latex_widths(table)
+    columns, headings = "", []
+    for heading, numeric, (width, wraps) in zip(table.header, table.numeric, widths, strict=True):
+        side = "r" if numeric else "l"
+        columns += f"p{{{width / 2:.1f}em}}" if wraps else side
+        lines = textwrap.wrap(_one_line(heading), max(width, 1), break_long_words=False)
+        stacked = r"\\".join(map(latex_text, lines))
+        headings.append(rf"\shortstack[{side}]{{{stacked}}}" if len(lines) > 1 else stacked)
 
-    columns = "".join("r" if numeric else "l" for numeric in table.numeric)
+    def line(cells: list[str]) -> str:
+        # A paragraph in a narrow cell cannot be justified.
+        ragged = [
+            r"\raggedright " * wraps + cell for cell, (_, wraps) in zip(cells, widths, strict=True)
+        ]
+        return " & ".join(ragged) + (r" \tabularnewline" if widths[-1][1] else r" \\")
+
     comments = [f"% {_one_line(text).replace('^', ' ')}" for text in (table.title, table.note)]
-    body = [line(table.header), r"\midrule", *map(line, table.rows)]
-    start, end = (
-        [rf"\begin{{tabular}}{{{columns}}}", r"\toprule"],
-        [r"\bottomrule", r"\end{tabular}"],
-    )
-    return "\n".join([*comments, *start, *body, *end, ""])
+    body = [line(headings), r"\midrule", *map(line, table.marked(latex_text, r"\textbf{…}"))]
+    start, end = rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\end{tabular}"
+    return "\n".join([*comments, start, r"\toprule", *body, r"\bottomrule", end, ""])
+
+
+def latex_text(text: str) -> str:
+    escaped = _one_line(text).translate(str.maketrans(LATEX))
+    return re.sub(r"(?<![\w=])-(?=\d)", "$-$", escaped)
+
+
+def _latex_widths(table: Table) -> list[tuple[int, bool]]:
+    """Per column, its width in characters, and whether its text must wrap to fit a page."""
+    columns = list(zip(*table.rows, strict=True))
+    words = [max(map(len, heading.split())) for heading in table.header]
+    widths = [max(word, *map(len, cells)) for word, cells in zip(words, columns, strict=True)]
+    least = [
+        width
+        if all(NUMBER.fullmatch(c) or INTERVAL.fullmatch(c) for c in cells if c)
+        else max(word, *(len(part) for cell in cells for part in cell.split()))
+        for width, word, cells in zip(widths, words, columns, strict=True)
+    ]
+    fitted, room = list(widths), LATEX_COLUMNS - 2.4 * (len(widths) - 1)
+    while sum(fitted) > room and fitted != least:
+        fitted[max(range(len(fitted)), key=lambda place: fitted[place] - least[place])] -= 1
+    spare = max(int(room - sum(fitted)) // len(fitted), 0)  # lets a heading stay on one line
+    return [(fit + spare, fit < width) for fit, width in zip(fitted, widths, strict=True)]
 
 
 def _one_line(text: str) -> str:

@@ -1,32 +1,18 @@
-"""Reading run folders as data. Nothing that a folder names is imported or run."""
+"""The runs below a folder, each once, as tables."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import yaml
 
+from bsbench.config.roles import Settings, deciding_settings, role_of
+from bsbench.config.schema import Role
 from bsbench.errors import InputError, RunError
-from bsbench.runs.folder import RunFolder, Summary, find_runs
-from bsbench.runs.identity import deciding_settings
-from bsbench.runs.listing import current_status
+from bsbench.runs.folder import Metric, RunFolder, Summary
+from bsbench.runs.identity import FACTS
 from bsbench.runs.outcome import describe_result
-
-# The summary has these as they were resolved, and they decide a run's numbers too.
-FACTS = (
-    "accelerator",
-    "world_size",
-    "revision",
-    "data_fingerprint",
-    "model_code",
-    "optimizer_code",
-)
-NETWORK_COLUMNS = ("simulation", "fold", "evaluations", "status", "cpu_seconds", "test_accuracy")
-
-Settings = dict[str, Any]
+from bsbench.runs.reader import StoredRun, read_runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +21,20 @@ class Run:
     status: str
     seed: int
     summary: Summary
-    settings: Settings  # dotted keys: all that decides its numbers, but the seed
-    data_name: str  # of the user's file or folder, if any
-    metrics: pd.DataFrame  # by epoch; empty unless the run has finished
+    settings: Settings  # all that decides its numbers, but the seed
+    reading: Settings  # how a user's file was read, and its `dataset.path`
+    metric: Metric | None
+    metrics: pd.DataFrame  # by epoch or step; empty unless the run has finished
     networks: pd.DataFrame | None  # a finished cross-validation's, by simulation and fold
     folder: RunFolder
 
     @property
     def probed(self) -> bool:
         return self.folder.range_test.exists()
+
+    @property
+    def started(self) -> str:
+        return str(self.summary.get("started", ""))
 
 
 @dataclass(frozen=True)
@@ -53,71 +44,88 @@ class Problem:
     detail: str
 
 
+def role(key: str) -> Role:
+    return FACTS.get(key) or role_of(key)
+
+
 def load_runs(root: Path) -> tuple[list[Run], list[Problem]]:
     """Every readable run, once, and all that is wrong with any of them."""
-    runs: dict[str, Run] = {}
+    stored = dict(read_runs(root))
+    if not stored:
+        raise InputError(f"There are no runs in {root}. Name the output_dir of your runs.")
+    # Format 1 knew a user's code by its bytes. Later runs tell which version those are.
+    versions = {
+        run.summary[key]: run.summary[key.replace("_source", "_code")]
+        for run in stored.values()
+        if isinstance(run, StoredRun)
+        for key in ("model_source", "optimizer_source")
+        if key in run.summary
+    }
+    runs: dict[Any, Run] = {}
     problems = []
-    for folder in find_runs(root):
-        name = folder.path.name if folder.path == root else folder.path.relative_to(root).as_posix()
+    for name, found in stored.items():
         try:
-            run = _read(folder, name)
-            if run.status != "finished":
-                problems.append(Problem(name, run.status, describe_result(run.summary)))
-        except (RunError, OSError, ValueError, TypeError, LookupError, yaml.YAMLError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-            cause = cause.replace(f"{folder.path}/", "")
-            problems.append(Problem(name, "damaged", " ".join(cause.split())))
+            if isinstance(found, RunError):
+                raise found
+            run = _as_tables(name, found, versions)
+        except (RunError, ValueError, TypeError, LookupError) as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+            problems.append(Problem(name, "damaged", cause.replace(f"{root / name}/", "")))
             continue
-        key = repr((run.summary.get("command"), run.seed, sorted(run.settings.items())))
+        if run.status != "finished":
+            problems.append(Problem(name, run.status, describe_result(run.summary, True)))
+        key = run.summary.get("command"), run.seed, frozenset(run.settings.items())
         twin = runs.setdefault(key, run)
         if twin.status != "finished":
             runs[key] = run
         elif twin is not run and run.status == "finished":
             problems.append(Problem(name, "duplicate", f"counted once, as {twin.name}"))
-    if not runs and not problems:
-        raise InputError(f"There are no runs in {root}. Name the output_dir of your runs.")
     return list(runs.values()), problems
 
 
-def _read(folder: RunFolder, name: str) -> Run:
-    summary = folder.read_summary()
-    if not summary:
-        raise KeyError("summary.json")
-    config = yaml.load(folder.config.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    if not isinstance(config, dict) or not isinstance(config.get("dataset"), dict):
-        raise ValueError("config.yaml is not a run's config")
-    settings = {
-        key: str(value) if isinstance(value, list) else value
-        for key, value in deciding_settings(config).items()
-        if value is not None and key not in ("trainer.accelerator", "trainer.devices")
-    }
-    settings |= {key: summary[key] for key in FACTS if key in summary}
-    settings |= {key: n for key, n in summary.items() if key.endswith("_revision") and n > 1}
+def _as_tables(name: str, run: StoredRun, versions: dict[str, str]) -> Run:
+    summary = run.summary
+    given = {key: _comparable(value) for key, value in deciding_settings(run.config).items()}
+    settings = {key: value for key, value in given.items() if role(key) is not Role.READING}
+    reading = {key: value for key, value in given.items() if key not in settings}
+    reading["dataset.path"] = Path(str(run.config["dataset"].get("path") or "")).name
+    for key in FACTS.keys() & summary.keys():
+        if not key.endswith("_revision") or summary[key] > 1:
+            settings[key] = versions.get(summary[key], summary[key])
     settings |= {f"{key}.name": str(summary[key]) for key in ("dataset", "model", "optimizer")}
-    seed, _ = int(settings.pop("seed")), int(settings["trainer.epochs"])
+    seed = int(settings.pop("seed"))
 
-    status = current_status(folder, summary)
-    metrics, networks = pd.DataFrame(), None
-    if status == "finished" and summary.get("command") != "lr-range-test":
-        score = "perplexity" if "dataset.window" in settings else "accuracy"
-        needed = ["epoch", "seconds", "gradient_passes", f"train_{score}", f"test_{score}"]
-        metrics = _read_table(folder.metrics, needed, summary["epoch"]).set_index("epoch")
-        if "dataset.folds" in settings:
-            networks = _read_table(folder.simulations, NETWORK_COLUMNS, summary["networks"])
-            networks = networks.set_index(["simulation", "fold"])
-    data_name = Path(str(config["dataset"].get("path") or "")).name
-    return Run(name, status, seed, summary, settings, data_name, metrics, networks, folder)
+    metrics, networks = pd.DataFrame(run.metrics), None
+    if run.metrics:
+        assert run.metric is not None
+        if not {f"val_{run.metric.name}", f"test_{run.metric.name}", "train_loss"} & set(metrics):
+            raise ValueError(f"metrics.csv has no {run.metric.name}")
+        metrics = metrics.set_index(axis_of(settings), drop=False).rename_axis(None)
+    if run.networks:
+        networks = pd.DataFrame(run.networks).set_index(["simulation", "fold"])
+    return Run(
+        name,
+        run.status,
+        seed,
+        summary,
+        settings,
+        reading,
+        run.metric,
+        metrics,
+        networks,
+        run.folder,
+    )
 
 
-def _read_table(path: Path, needed: Sequence[str], rows: int) -> pd.DataFrame:
-    types: dict[str, type] = defaultdict(lambda: float)
-    types["status"] = str
-    try:
-        table = pd.read_csv(path, dtype=types)
-    except ValueError as error:
-        raise ValueError(f"{path.name} cannot be read: {error}") from error
-    if missing := [column for column in needed if column not in table]:
-        raise ValueError(f"{path.name} has no column {missing[0]}")
-    if len(table) != rows or table.iloc[-1:, -1].isna().any():
-        raise ValueError(f"{path.name} does not hold {rows} whole rows")
-    return table
+def axis_of(settings: Settings) -> str:
+    return "step" if settings.get("trainer.steps") else "epoch"
+
+
+def _comparable(value: Any) -> Any:
+    """Hashable, and equal for 1 and 1.0 but not for true."""
+    if isinstance(value, list):
+        items = (_comparable(item) for item in value)
+        return f"[{', '.join(f'{i:.10g}' if isinstance(i, float) else str(i) for i in items)}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, dict) else value

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from bsbench.report.load import Settings
+from bsbench.config.roles import Settings
 
 PAPERS = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
 LIMITS = ("dataset.limit_train", "dataset.limit_test")
@@ -21,8 +21,10 @@ def paper_task(settings: Settings) -> dict[str, Any] | None:
 
 def reductions(settings: Settings) -> list[str]:
     """In what ways a task is smaller than the whole data set, or than the paper's."""
-    ways = [f"{key}={settings[key]}" for key in LIMITS if key in settings]
+    ways = [f"{key}={settings[key]}" for key in LIMITS if settings.get(key)]
     for key, full in (paper_task(settings) or {}).get("scale", {}).items():
-        if settings[key] < full:
+        if settings[key] is None:
+            ways.append(f"{settings['trainer.steps']} steps for the paper's {full} epochs")
+        elif settings[key] < full:
             ways.append(f"{settings[key]} of the paper's {full} {key.rpartition('.')[2]}")
     return ways

@@ -7,7 +7,7 @@ tasks:
     experiment: bsadam-mnist
     is: {dataset.name: mnist, model.name: mlp}
     scale: {trainer.epochs: 100}
-    recipe: {model.hidden: "[256]", model.activation: relu, trainer.batch_size: 128, dataset.augment: false, optimizer.weight_decay: 0}
+    recipe: {model.hidden: "[256]", model.activation: relu, trainer.batch_size: 128, dataset.augment: "false", optimizer.weight_decay: 0}
     table: &rates
       bsadam: &bounds {optimizer.min_lr: 0.01, optimizer.max_lr: 0.5}
       sgdm: {optimizer.lr: 0.1}
@@ -17,14 +17,14 @@ tasks:
     experiment: bsadam-mnist
     is: {dataset.name: mnist, model.name: cnn}
     scale: {trainer.epochs: 75}
-    recipe: {model.filters: 32, trainer.batch_size: 128, dataset.augment: false, optimizer.weight_decay: 0}
+    recipe: {model.filters: 32, trainer.batch_size: 128, dataset.augment: "false", optimizer.weight_decay: 0}
     table: *rates
   - &cifar10
     name: CIFAR-10 ResNet-34
     experiment: bsadam-cifar10
     is: {dataset.name: cifar10, model.name: resnet34}
     scale: {trainer.epochs: 125}
-    recipe: {trainer.batch_size: 128, dataset.augment: true, optimizer.weight_decay: 0.0005}
+    recipe: {trainer.batch_size: 128, dataset.augment: "true", optimizer.weight_decay: 0.0005}
     table: *rates
   - {<<: *cifar10, name: CIFAR-10 DenseNet-121, is: {dataset.name: cifar10, model.name: densenet121}}
   - {<<: *cifar10, name: CIFAR-10 SENet-34, is: {dataset.name: cifar10, model.name: senet34}}

@@ -1,6 +1,5 @@
 """The picture of a range test, drawn from a run's files."""
 
-import io
 from pathlib import Path
 
 import numpy as np
@@ -8,16 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from bsbench.runs.files import write_atomically
 from bsbench.runs.folder import RunFolder
 
 CHOSEN, OTHER = "#D55E00", "#0072B2"
-
-
-def save_range_plot(folder: RunFolder) -> None:
-    image = io.BytesIO()
-    range_figure(folder, "Learning-rate range test").savefig(image, format="png", dpi=120)
-    write_atomically(folder.range_test.with_suffix(".png"), image.getbuffer())
 
 
 def range_figure(folder: RunFolder, title: str) -> Figure:

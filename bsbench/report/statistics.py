@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, stdtrit
+from scipy.special import stdtrit
+
+MIN_PAIRS = 3  # for a verdict
 
 
 class Interval(NamedTuple):
@@ -19,8 +21,11 @@ class Interval(NamedTuple):
         return Interval(self.mean * factor, low, high, self.size)
 
 
-def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Interval:
+def mean_interval(values: ArrayLike, overlap: float = 0.0, resolution: float = 0.0) -> Interval:
     """Student's t interval.
+
+    A few values on a grid can agree by chance, so their deviation counts as at least its spacing,
+    `resolution`.
 
     Cross-validation reuses its rows, so that more repeats cannot shrink the error to zero. For
     Nadeau and Bengio's correction of that, `overlap` is test rows over training rows.
@@ -30,14 +35,16 @@ def mean_interval(values: ArrayLike, overlap: float = 0.0) -> Interval:
     mean = float(sample.mean()) if count else math.nan
     if count < 2 or not math.isfinite(mean):
         return Interval(mean, math.nan, math.nan, count)
-    half = stdtrit(count - 1, 0.975) * math.sqrt(sample.var(ddof=1) * (1 / count + overlap))
+    variance = max(sample.var(ddof=1), resolution**2)
+    half = stdtrit(count - 1, 0.975) * math.sqrt(variance * (1 / count + overlap))
     return Interval(mean, mean - half, mean + half, count)
 
 
 def share_interval(hits: int, count: int) -> Interval:
     """Clopper and Pearson's interval."""
-    low = betaincinv(hits, count - hits + 1, 0.025) if hits else 0.0
-    high = betaincinv(hits + 1, count - hits, 0.975) if hits < count else 1.0
+    from scipy.stats import binomtest  # slow to import, and only the papers' claims need it
+
+    low, high = binomtest(hits, count).proportion_ci()
     return Interval(hits / count, low, high, count)
 
 

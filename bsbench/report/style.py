@@ -2,30 +2,36 @@
 
 import itertools
 import textwrap
-import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, and then Paul Tol's muted one.
 COLOURS = {
     "bsadam": "#D55E00",
-    "sgdm": "#0072B2",
+    "adamw": "#0072B2",
+    "sgdm": "#E69F00",
     "adam": "#009E73",
-    "adagrad": "#E69F00",
-    "rmsprop": "#CC79A7",
-    "nesterov": "#56B4E9",
+    "muon": "#CC79A7",
+    "adagrad": "#56B4E9",
+    "rmsprop": "#999933",
+    "nesterov": "#882255",
     "sgd": "#332288",
-    "amsgrad": "#117733",
-    "adamw": "#44AA99",
+    "amsgrad": "#44AA99",
     "pr": "#999933",
-    "pr+": "#882255",
-    "mpr+": "#000000",
+    "pr+": "#44AA99",
+    "mpr+": "#882255",
 }
-OTHER_COLOURS = ["#AA4499", "#777777", "#CC6677", "#DDCC77", "#88CCEE"]
+# The user's own optimizers stand out, in heavier lines.
+OWN_COLOURS = ["#000000", "#E6002E", "#7B2FBE", "#777777", "#117733", "#CC6677"]
 DASHES = ["-", "--", ":", "-.", (0, (7, 2)), (0, (3, 1, 1, 1, 1, 1))]
+MARKERS = "osD^vPX*"
 RC = {
     "font.size": 9,
     "axes.titlesize": 9,
@@ -42,18 +48,35 @@ Palette = dict[str, str]
 
 
 def palette(optimizers: Iterable[str]) -> Palette:
-    """A user's optimizer gets its colour from its name, unless another of theirs has taken it."""
-    colours = dict(COLOURS)
-    for name in sorted(set(optimizers) - set(COLOURS)):
-        free = [c for c in OTHER_COLOURS if c not in colours.values()] or OTHER_COLOURS
-        colours[name] = free[zlib.crc32(name.encode()) % len(free)]
-    return colours
+    own = sorted(set(optimizers) - set(COLOURS))
+    return COLOURS | dict(zip(own, itertools.cycle(OWN_COLOURS)))
 
 
 def line_styles(optimizers: Sequence[str], colours: Palette) -> list[dict[str, Any]]:
-    """Dashes tell apart the settings of one optimizer."""
-    dashes = {name: itertools.cycle(DASHES) for name in optimizers}
-    return [{"color": colours[name], "linestyle": next(dashes[name])} for name in optimizers]
+    """Dashes tell apart the lines of one colour, such as the settings of one optimizer."""
+    dashes = {colours[name]: itertools.cycle(DASHES) for name in optimizers}
+    return [
+        {"color": colours[name], "linestyle": next(dashes[colours[name]])}
+        | ({} if name in COLOURS else {"linewidth": 2.0, "zorder": 3})
+        for name in optimizers
+    ]
+
+
+def log_axis(axis: Axis, values: ArrayLike) -> None:
+    """If the values allow it, and with plain numbers also where they span less than a decade."""
+    finite = np.asarray(values, float)
+    finite = finite[np.isfinite(finite)]
+    if not len(finite) or finite.min() <= 0:
+        return
+    assert axis.axes is not None
+    axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+    ratio = finite.max() / finite.min()
+    if ratio < 4:
+        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    elif ratio < 200:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 40 else (1, 3)))
+    axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    axis.set_minor_formatter(NullFormatter())
 
 
 def plain(text: str, width: int = 100) -> str:
@@ -61,10 +84,10 @@ def plain(text: str, width: int = 100) -> str:
     return textwrap.fill(text, width).replace("$", r"\$")
 
 
-def new_figure(title: str, panels: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
+def new_figure(title: str, panels: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(7, 1.4 + 2.2 * rows), layout="constrained")
     figure.suptitle(plain(title), fontsize=9)
-    return figure, list(figure.subplots(1, panels, squeeze=False)[0])
+    return figure, list(figure.subplots(rows, panels, squeeze=False).flat)
 
 
 def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:

@@ -16,41 +16,37 @@ from bsbench.report.contents import Plot, Section, closing_sections, problem_sec
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, markdown_text
 from bsbench.report.groups import make_tasks
 from bsbench.report.load import Problem, Run, load_runs
+from bsbench.report.names import REGISTER, Names
 from bsbench.report.style import RC
 from bsbench.report.tables import summary_csv
 from bsbench.runs.outcome import text_table
 
 MAX_FIGURES = 60  # each takes about half a second
 MANIFEST = ".report-files"
-NOT_PRINTED = (
-    "Best epoch",
-    "Best seed",
-    "Epochs to target",
-    "Seconds to target",
-    "Median seconds",
-    "Range test",
-)
 
 Files = dict[str, bytes]
 
 
-def write_report(root: Path, out: Path) -> str:
+def write_report(root: Path, out: Path, target: float | None = None) -> str:
     """Returns what to print: the main tables, and the page's path."""
-    runs, problems = load_runs(root)
+    (runs, problems), names = load_runs(root), Names(out)
     tasks = make_tasks(runs)
-    results, closing = task_sections(tasks), closing_sections(tasks, runs)
+    results, closing = task_sections(tasks, names, target), closing_sections(tasks, runs, names)
     files, remarks = _draw(results + closing, problems)
     sections = [*results, *problem_sections(problems), *closing]
-    for table in (table for s in sections for table in [s.table, *s.more_tables]):
-        files[f"tables/{table.name}.md"] = as_markdown(table).encode()
-        files[f"tables/{table.name}.csv"] = as_csv(table.header, table.rows).encode()
-        files[f"tables/{table.name}.tex"] = as_latex(table).encode()
+    for section in sections:
+        for table in section.table, *section.more_tables:
+            files[f"tables/{table.name}.md"] = as_markdown(table).encode()
+            files[f"tables/{table.name}.tex"] = as_latex(table).encode()
+            wide = section.spreadsheet or table if table is section.table else table
+            files[f"tables/{table.name}.csv"] = as_csv(wide.header, wide.rows).encode()
     files["summary.csv"] = summary_csv(tasks).encode()
+    files[REGISTER] = names.serialised()
     remarks.insert(0, _provenance(runs))
     for template, name in ("page.html", "index.html"), ("page.md", "report.md"):
         files[name] = _render(template, sections, remarks, files).encode()
     _store(files, out)
-    printed = [_as_text(section.table) for section in results + problem_sections(problems)]
+    printed = [_as_text(table) for section in sections for table in section.printed]
     return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
 
 
@@ -85,7 +81,10 @@ def _images(plot: Plot) -> Files:
 
 def _provenance(runs: Sequence[Run]) -> str:
     def values(key: str) -> str:
-        return ", ".join(sorted({str(run.summary.get(key)) for run in runs})) or "none"
+        return (
+            ", ".join(sorted({str(run.summary[key]) for run in runs if key in run.summary}))
+            or "none"
+        )
 
     return (
         f"{len(runs)} runs. Hardware: {values('hardware')}. torch {values('torch_version')}, "
@@ -136,7 +135,5 @@ def _store(files: Files, out: Path) -> None:
 
 
 def _as_text(table: Table) -> str:
-    kept = [place for place, name in enumerate(table.header) if name not in NOT_PRINTED]
-    header, *rows = ([line[place] for place in kept] for line in [table.header, *table.rows])
-    note = table.note.partition(" The target is")[0]
-    return "\n".join(filter(None, [table.title, text_table(header, rows), note]))
+    title = f"{table.title} [tables/{table.name}]"
+    return "\n".join(filter(None, [title, text_table(table.header, table.rows), table.note]))

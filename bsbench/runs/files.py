@@ -28,18 +28,19 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
 
 
 def write_csv(path: Path, rows: Sequence[Row]) -> None:
-    write_atomically(path, _csv_text(rows, header=True) if rows else "")
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    write_atomically(path, _csv_text(columns, rows, header=True) if rows else "")
 
 
-def append_csv(path: Path, rows: Sequence[Row]) -> None:
+def append_csv(path: Path, columns: Sequence[str], row: Row) -> None:
     """Not atomic, so only for files that a resumed run writes afresh from its checkpoint."""
     with _named_on_failure(path), path.open("a", encoding="utf-8", newline="") as file:
-        file.write(_csv_text(rows, header=file.tell() == 0))
+        file.write(_csv_text(columns, [row], header=False))
 
 
-def _csv_text(rows: Sequence[Row], header: bool) -> str:
+def _csv_text(columns: Sequence[str], rows: Sequence[Row], header: bool) -> str:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
     if header:
         writer.writeheader()
     writer.writerows(rows)

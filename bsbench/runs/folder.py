@@ -1,7 +1,6 @@
-"""A run's folder: its files, its summary and its lock. docs/run-folder.md has the format."""
+"""A run's folder: the names of its files, and its lock. docs/run-folder.md has the format."""
 
-import json
-import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +9,24 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bsbench.errors import InputError, RunError
-from bsbench.runs.files import write_atomically
+from bsbench.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 RESULT_STATUSES = ("finished", "diverged", "no_bounds")  # a run with one is not run again
 RERUN_SUFFIX = ".rerun"
 # `is_live` holds a lock for an instant, so a run that starts at that moment has to wait a little.
 LOCK_WAIT_SECONDS = 1.0
 
 Summary = dict[str, Any]
+Row = dict[str, Any]  # of a CSV file
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A task's headline score. It is stored with the run, so that nobody has to guess it."""
+
+    name: str  # its columns are train_NAME, val_NAME and test_NAME
+    higher_is_better: bool
 
 
 class BusyError(Exception):
@@ -63,31 +70,23 @@ class RunFolder:
         """Where a forced run works until it can replace this one."""
         return RunFolder(self.path.with_name(self.path.name + RERUN_SUFFIX))
 
-    def read_summary(self) -> Summary:
-        """Empty if the run has not started."""
-        try:
-            summary = json.loads(self.summary.read_bytes())
-            stored_format, _ = int(summary["format"]), summary["status"]
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise RunError(
-                f"{self.summary} is damaged. Delete it, and the run resumes from its checkpoint."
-            ) from error
-        if stored_format > FORMAT:
-            raise RunError(f"{self.path} has format {stored_format}. Upgrade bsbench to read it.")
-        return summary
+    @property
+    def range_plot(self) -> Path:
+        return self.path / "range_test.png"
 
-    def has_result(self) -> bool:
-        return self.read_summary().get("status") in RESULT_STATUSES
+    @property
+    def events(self) -> list[Path]:
+        """TensorBoard's."""
+        return sorted(self.path.glob("events.out.tfevents.*.bsbench"))
 
-    def update_summary(self, **changes: Any) -> None:
-        summary = {"format": FORMAT} | self.read_summary() | changes
-        strict = {
-            key: None if isinstance(value, float) and not math.isfinite(value) else value
-            for key, value in summary.items()
-        }
-        write_atomically(self.summary, json.dumps(strict, indent=2, allow_nan=False) + "\n")
+    @property
+    def own_files(self) -> list[Path]:
+        """Those that we wrote, the summary last. Anything else here is the user's."""
+        range_test = [self.range_test, self.range_trials, self.range_plot]
+        logs = [*range_test, *self.events, self.metrics, self.simulations]
+        return [
+            path for path in [*logs, self.checkpoint, self.config, self.summary] if path.exists()
+        ]
 
     @contextmanager
     def locked(self, wait: float = LOCK_WAIT_SECONDS) -> Iterator[None]:
@@ -127,10 +126,13 @@ def find_runs(root: Path) -> list[RunFolder]:
     """Every run at or below `root`, hidden folders aside."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Name the output_dir of your runs.")
-    folders = {
-        file.parent
-        for name in ("summary.json", "metrics.csv")
-        for file in root.rglob(name)
-        if not any(part.startswith(".") for part in file.relative_to(root).parts)
-    }
-    return [RunFolder(folder) for folder in sorted(folders)]
+    found, seen = [], set()
+    for folder, subfolders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:  # a second link to it, or a loop
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        if {"summary.json", "metrics.csv"} & set(files):
+            found.append(RunFolder(Path(folder)))
+    return found

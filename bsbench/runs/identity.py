@@ -5,64 +5,82 @@ import json
 import re
 from typing import Any
 
-from bsbench.config.plan import Job
-from bsbench.config.schema import BsadamConfig, CgConfig, Config, TableData
-from bsbench.config.validate import flatten
+from bsbench.config.roles import Settings, deciding_settings, default_of, role_of
+from bsbench.config.schema import BsadamConfig, CgConfig, Config, Job, Role, TableData
 
 # Raise a part's number with any change to it that changes results, even in the last digit.
 # Only the runs that use that part are then new runs.
-REVISIONS = {"shared": 1, "bsadam": 1, "range_test": 2, "conjugate_gradient": 1, "study": 1}
+REVISIONS = {
+    "shared": 1,
+    "study": 1,
+    "cuda": 2,
+    "bsadam": 1,
+    "range_test": 2,
+    "conjugate_gradient": 1,
+}
 
-# A key added after the first release goes here, with the value that keeps the earlier behaviour.
-# At that value it is left out, so stored runs keep their identity.
-ADDED_KEYS: dict[str, Any] = {}
+# Beside the settings, these decide a run's numbers. They are known once a job is on its machine,
+# and its summary has them.
+FACTS = {
+    **dict.fromkeys(["data_fingerprint", "task_code", "model_code"], Role.TASK),
+    **dict.fromkeys(["revision", "study_revision", "cuda_revision"], Role.TASK),
+    **dict.fromkeys(["accelerator", "world_size", "optimizer_code"], Role.METHOD),
+    **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
+    "conjugate_gradient_revision": Role.METHOD,
+}
 
-PLACES_AND_SWITCHES = {"data_dir", "output_dir", "force", "dataset.path"}
 UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "simulations")
 
-
-def deciding_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The config's share of the identity, as dotted keys."""
-    return {
-        key: value
-        for key, value in flatten(settings).items()
-        if key not in PLACES_AND_SWITCHES and (key, value) not in ADDED_KEYS.items()
-    }
+Facts = dict[str, Any]
 
 
-def revisions(config: Config) -> dict[str, int]:
+def revisions(config: Config, accelerator: str | None) -> dict[str, int]:
     """Of the parts that this run uses, as its summary has them."""
     uses = {
+        "study": isinstance(config.dataset, TableData),
+        "cuda": accelerator == "cuda" and not isinstance(config.dataset, TableData),
         "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
         "range_test": config.range_test is not None,
         "conjugate_gradient": isinstance(config.optimizer, CgConfig),
-        "study": isinstance(config.dataset, TableData),
     }
     used = {f"{part}_revision": REVISIONS[part] for part in uses if uses[part]}
     return {"revision": REVISIONS["shared"]} | used
 
 
-def run_name(job: Job, facts: dict[str, Any]) -> str:
-    """`facts` are the rest of the identity: fingerprints, and the devices as resolved."""
+def run_name(job: Job, facts: Facts) -> str:
+    """However a file was read, the data's fingerprint tells what came of it."""
+    config = job.config.plain()
+    for key in config["dataset"]:
+        if role_of(f"dataset.{key}") is Role.READING:
+            config["dataset"][key] = default_of(f"dataset.{key}")
+    return _name(job, deciding_settings(config), facts)
+
+
+def format_1_name(job: Job, facts: Facts) -> str:
+    """Those went by the very bytes of a user's code, and by how a file was read."""
+    by_bytes = {k: facts.get(k.replace("_code", "_source"), v) for k, v in facts.items()}
+    return _name(job, deciding_settings(job.config.plain()), by_bytes)
+
+
+def _name(job: Job, settings: Settings, facts: Facts) -> str:
     config = job.config
-    settings = deciding_settings(config.plain())
-    del settings["trainer.accelerator"], settings["trainer.devices"]
     what = [config.optimizer.name, *_rates(config)]
     if job.command == "lr-range-test":
         settings = {k: v for k, v in settings.items() if not k.startswith(UNUSED_BY_RANGE_TEST)}
         settings |= config.trial_options
         what = ["range-test"]
-    numbers = revisions(config)
+    numbers = revisions(config, facts.get("accelerator"))
     shared = numbers.pop("revision")
+    facts = {key: value for key, value in facts.items() if key in FACTS}
     # A part counts from its second revision, so that naming a new part renames no run.
-    facts = facts | {key: number for key, number in numbers.items() if number > 1}
+    facts |= {key: number for key, number in numbers.items() if number > 1}
     identity = json.dumps([shared, job.command, settings, facts], sort_keys=True)
     digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
-    words = [config.dataset_label, config.model.name, *what, f"seed{config.seed}", digest]
-    return re.sub(r"[^\w.+-]", "_", "-".join(words))
+    words = [config.labels["dataset"], config.labels["model"], *what, f"seed{config.seed}", digest]
+    return re.sub(r"[^\w.+-]", "_", "-".join(filter(None, words)))
 
 
 def _rates(config: Config) -> list[str]:
-    keys = ("min_lr", "max_lr") if config.optimizer.name == "bsadam" else ("lr",)
+    keys = ("min_lr", "max_lr") if isinstance(config.optimizer, BsadamConfig) else ("lr",)
     rates = {key: getattr(config.optimizer, key, None) for key in keys}
     return [f"{key.removesuffix('_lr')}{rate:g}" for key, rate in rates.items() if rate]

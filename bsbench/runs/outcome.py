@@ -1,10 +1,14 @@
-"""How a job ended, in words."""
+"""How a job ended and where runs stand, in words."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
 
-from bsbench.runs.folder import RESULT_STATUSES, Summary
+from bsbench.errors import RunError
+from bsbench.runs.folder import RESULT_STATUSES, Row, Summary
+from bsbench.runs.reader import read_runs
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,7 @@ class Outcome:
     summary: Summary = field(default_factory=dict)
     error: str = ""
     bad_input: bool = False
+    is_tuning: bool = False  # the user asked for a validation split
 
     @property
     def ok(self) -> bool:
@@ -25,20 +30,22 @@ class Outcome:
 
     @property
     def result(self) -> str:
-        return self.error or describe_result(self.summary)
+        return self.error or describe_result(self.summary, self.is_tuning)
 
 
-def describe_result(summary: Summary) -> str:
+def describe_result(summary: Summary, is_tuning: bool = False) -> str:
     if summary.get("status") == "failed":
         return str(summary.get("error"))
     if summary.get("status") == "no_bounds":
         return str(summary.get("finding"))
     if summary.get("status") == "diverged":
-        epoch = summary.get("diverged_epoch")
-        return f"diverged in epoch {epoch}" if epoch else "a network diverged"
+        if epoch := summary.get("diverged_epoch"):
+            return f"diverged in epoch {epoch}"
+        step = summary.get("diverged_step")
+        return f"diverged by step {step}" if step else "a network diverged"
     if summary.get("command") == "lr-range-test" and "max_lr" in summary:
         return f"min_lr {summary['min_lr']:g}, max_lr {summary['max_lr']:g}"
-    parts = [describe_scores(summary)]
+    parts = [describe_scores(summary, summary.get("metric", "loss"), is_tuning)]
     if summary.get("success_rate") is not None:
         parts.append(f"goal met {summary['success_rate']:.1%}")
         parts.append(f"median {summary['median_evaluations']:g} evaluations")
@@ -50,15 +57,39 @@ def describe_result(summary: Summary) -> str:
     return f"{text} (reduced)" if text and summary.get("reduced") else text
 
 
-def describe_scores(row: Mapping[str, Any]) -> str:
-    scores = []
-    for split in ("val", "test"):
-        if row.get(f"{split}_accuracy") is not None:
-            scores.append(f"{split} accuracy {row[f'{split}_accuracy']:.2%}")
-        elif f"{split}_perplexity" in row:
-            perplexity = row[f"{split}_perplexity"] or float("inf")  # JSON has null for inf
-            scores.append(f"{split} perplexity {perplexity:{'.2f' if perplexity < 1e6 else '.3g'}}")
-    return ", ".join(scores)
+def describe_scores(row: Row, metric: str, is_tuning: bool) -> str:
+    """Whoever is tuning is shown no test score to be tempted by."""
+    splits = [split for split in ("val", "test") if f"{split}_{metric}" in row]
+    return ", ".join(
+        f"{split} {metric} {_score(metric, row[f'{split}_{metric}'])}"
+        for split in splits[: 1 if is_tuning else 2]
+    )
+
+
+def _score(metric: str, value: float | None) -> str:
+    if value is None or not math.isfinite(value):  # JSON has null for those
+        return "not finite"
+    if metric == "accuracy" and value <= 1:
+        return f"{value:.2%}"
+    return f"{value:.2f}" if metric == "perplexity" and value < 1e6 else f"{value:.5g}"
+
+
+def list_runs(root: Path) -> str:
+    """`bsbench runs`"""
+    rows = []
+    for name, run in read_runs(root):
+        if isinstance(run, RunError):
+            rows.append([name, "damaged", str(run)])
+        else:
+            is_tuning = bool(run.config["dataset"].get("val_fraction"))
+            rows.append([name, run.status, describe_result(run.summary, is_tuning)])
+    if not rows:
+        return f"No runs in {root}."
+    return f"{text_table(['run', 'status', 'result'], rows)}\n{tally(row[1] for row in rows)}"
+
+
+def tally(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

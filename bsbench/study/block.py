@@ -7,6 +7,7 @@ The products are NumPy's, whose BLAS has kernels for small matrices: three times
 torch's at these sizes. The logistic function is torch's, which makes one pass of it.
 """
 
+import time
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
@@ -14,10 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor, from_numpy
 
-from bsbench.data.encoding import unit_range
 from bsbench.data.folds import Fold
 from bsbench.data.sources import Source
 from bsbench.optim.line_search import Floats, Rows
+from bsbench.tasks.tables import unit_range
 
 CHUNK_ACTIVATIONS = 250_000  # networks go through in chunks that stay in the processor's cache
 
@@ -29,24 +30,25 @@ class Block:
         self.widths = [features.shape[1], *hidden, source.classes]
         self.shapes = [(units, n) for inputs, units in pairwise(self.widths) for n in (inputs, 1)]
         self.edges = list(pairwise(accumulate((a * b for a, b in self.shapes), initial=0)))
-        splits = list(folds[0])  # train comes first
+        splits = list(folds[0].rows)  # train comes first
         self.columns = [f"{split}_{score}" for score in ("loss", "accuracy") for split in splits]
 
         self.inputs = np.ascontiguousarray([*features.T, np.ones(patterns)])  # [feature, pattern]
         self.targets = np.eye(source.classes)[labels].T.copy()  # [class, pattern]
         self.label_places = labels * patterns + np.arange(patterns)
-        scalings = np.array([unit_range(features[fold["train"]]) for fold in folds])
+        scalings = np.array([unit_range(features[fold.rows["train"]]) for fold in folds])
         self.scales, self.shifts = scalings[:, 0, None, :], scalings[:, 1, :, None]
         # Each pattern's share in a network's mean over a split.
         self.shares = np.zeros((len(folds), len(splits), patterns))
         for network, fold in enumerate(folds):
-            for split, rows in enumerate(fold.values()):
+            for split, rows in enumerate(fold.rows.values()):
                 self.shares[network, split, rows] = 1 / len(rows)
         self.chunk = max(CHUNK_ACTIVATIONS // (patterns * sum(self.widths[1:])), 1)
+        self.seconds = 0.0  # spent in `evaluate`
 
     def evaluate(self, networks: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
         """Per network, the scores named in `columns` and the gradient of the first of them."""
-        gradients = torch.empty_like(weights)
+        started, gradients = time.thread_time(), torch.empty_like(weights)
         scores = np.empty((len(networks), 2, self.shares.shape[1]))
         layers, layer_gradients = self._layers(weights.numpy()), self._layers(gradients.numpy())
         with np.errstate(all="ignore"):  # an overflow shows in the error
@@ -56,7 +58,9 @@ class Block:
                     networks[rows], [a[rows] for a in layers], [a[rows] for a in layer_gradients]
                 )
         scores[:, 0] /= self.widths[-1]
-        return scores.reshape(len(networks), -1), gradients.mul_(2 / self.widths[-1])
+        gradients.mul_(2 / self.widths[-1])
+        self.seconds += time.thread_time() - started
+        return scores.reshape(len(networks), -1), gradients
 
     def _layers(self, flat: Floats) -> list[Floats]:
         """Views of [network, weight]: each layer's [network, unit, input] matrix, then its bias."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bsbench.training.loop import Row
+from bsbench.runs.folder import Row
 
 # A network that has stopped keeps its last value of these. Any other column describes a step,
 # and is averaged over the networks that took that step.
@@ -19,26 +19,32 @@ class Curve:
 
     @classmethod
     def from_sums(cls, networks: int, epochs: list[Row]) -> "Curve":
-        return cls(networks, {name: [float(row[name]) for row in epochs] for name in epochs[0]})
+        names = dict.fromkeys(name for row in epochs for name in row)
+        return cls(networks, {n: [float(row.get(n, np.nan)) for row in epochs] for n in names})
 
     def __add__(self, other: "Curve") -> "Curve":
-        if not self.networks:
-            return other
+        if not (self.networks and other.networks):
+            return self if self.networks else other
         epochs = max(len(self.sums["training"]), len(other.sums["training"]))
-        sums = {n: (self._padded(n, epochs) + other._padded(n, epochs)).tolist() for n in self.sums}
+        sums = {
+            name: (self._padded(name, epochs) + other._padded(name, epochs)).tolist()
+            for name in self.sums
+            if name in other.sums
+        }
         return Curve(self.networks + other.networks, sums)
 
     def means(self) -> list[Row]:
-        """The rows of metrics.csv. `seconds` add up to the mean time of a network."""
+        """The rows of metrics.csv. Seconds add up to the mean time of a network."""
+        if not self.networks:
+            return []
         training = np.maximum(self.sums["training"], 1)
-        columns = {}
+        columns = {"epoch": list(range(1, len(training) + 1))}  # unless the rows say otherwise
         for name, sums in self.sums.items():
-            over_all = name.endswith(KEPT_AFTER_STOPPING) or name in ("seconds", "training")
+            over_all = name.endswith((*KEPT_AFTER_STOPPING, "seconds")) or name == "training"
             columns[name] = np.divide(sums, self.networks if over_all else training).tolist()
-        return [
-            {"epoch": epoch} | dict(zip(columns, values, strict=True))
-            for epoch, values in enumerate(zip(*columns.values(), strict=True), start=1)
-        ]
+        for name in {"epoch", "step"} & columns.keys():
+            columns[name] = [int(value) if value % 1 == 0 else value for value in columns[name]]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _padded(self, name: str, epochs: int) -> NDArray:
         sums = self.sums[name]

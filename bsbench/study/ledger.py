@@ -2,43 +2,51 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bsbench.data.folds import Fold
 from bsbench.optim.line_search import Floats, Rows
+from bsbench.runs.folder import Row
+from bsbench.study.block import Block
 from bsbench.study.curve import Curve
-from bsbench.study.starts import Member
-from bsbench.training.loop import Row
 
 
-class Trained(NamedTuple):
-    networks: list[dict[str, Any]]  # the rows of simulations.csv
+class Results(NamedTuple):
+    """Of some of a study's networks."""
+
+    networks: list[Row]  # the rows of simulations.csv
     curve: Curve
     models: list[dict[str, Tensor]]  # the first simulation's state dicts, a fold each
+    optimizer_bytes: int  # per network
 
 
 def network_row(
-    member: Member, status: str, iterations: int, scores: Mapping[str, float], seconds: float
-) -> dict[str, Any]:
-    return {
-        "simulation": member.simulation,
-        "fold": member.fold,
+    fold: Fold, status: str, iterations: int, scores: Mapping[str, float], seconds: float
+) -> Row:
+    """A network that diverged has no scores."""
+    row = {
+        "simulation": fold.simulation,
+        "fold": fold.number,
         "status": status,
         "iterations": iterations,
-        "evaluations": round(scores["gradient_passes"]),
+        "evaluations": round(scores.get("gradient_passes", 0)),
         "restarts": round(scores.get("restarts", 0)),
         "cpu_seconds": seconds,
-        "train_error": scores["train_loss"],
-        **{name: value for name, value in scores.items() if name.endswith("_accuracy")},
     }
+    if status == "diverged":
+        return row
+    is_score = ("train_", "val_", "test_")
+    kept = {k: v for k, v in scores.items() if k.startswith(is_score) and k != "train_loss"}
+    return row | {"train_error": scores["train_loss"]} | kept
 
 
 class Ledger:
-    def __init__(self, columns: Sequence[str], weights: Tensor) -> None:
-        count = len(weights)
+    def __init__(self, block: Block, weights: Tensor) -> None:
+        self.block, columns, count = block, block.columns, len(weights)
         self.columns = [*columns, "grad_norm", "gradient_passes", "restarts"]
         self.table = np.zeros((count, len(self.columns)))
         self.scores = self.table[:, : len(columns)]  # like the next three, a view of the table
@@ -48,6 +56,7 @@ class Ledger:
         self.final_weights = weights.numpy().copy()
         self.epochs: list[Row] = []
         self.clock, self.seconds_logged = time.thread_time(), 0.0
+        self.optimizer_bytes = 0
 
     def charge(self, networks: Rows, evaluations: NDArray) -> None:
         """Count evaluations, and share the time since the last call among them."""
@@ -57,13 +66,17 @@ class Ledger:
         self.clock = now
 
     def log_epoch(self, training: int, step_means: Row) -> None:
-        seconds = self.seconds.sum()
+        epoch, seconds = len(self.epochs) + 1, self.seconds.sum() - self.seconds_logged
         self.epochs.append(
-            dict(zip(self.columns, self.table.sum(0), strict=True))
-            | {"seconds": seconds - self.seconds_logged, "training": training}
+            {"epoch": epoch * training, "step": epoch * training}
+            | dict(zip(self.columns, self.table.sum(0), strict=True))
+            | {"seconds": seconds, "optimizer_seconds": max(seconds - self.block.seconds, 0)}
+            | {"training": training}
             | {name: mean * training for name, mean in step_means.items()}
         )
-        self.clock, self.seconds_logged = time.thread_time(), seconds  # logging is not training
+        self.block.seconds = 0.0
+        self.seconds_logged += seconds
+        self.clock = time.thread_time()  # logging is not training
 
     def retire(self, networks: Rows, weights: Tensor, endings: Mapping[str, NDArray]) -> Rows:
         """End each network with the first status that holds. Returns the places of the others."""
@@ -77,7 +90,9 @@ class Ledger:
     def errors(self, networks: Rows) -> Floats:
         return self.scores[networks, 0]
 
-    def rows(self, members: Sequence[Member]) -> list[dict[str, Any]]:
+    def rows(self, folds: Sequence[Fold]) -> list[Row]:
+        """Of the networks that have ended, which after a divergence are not all."""
         scores = [dict(zip(self.columns, row, strict=True)) for row in self.table.tolist()]
         iterations, seconds = self.iterations.tolist(), self.seconds.tolist()
-        return list(map(network_row, members, self.statuses, iterations, scores, seconds))
+        rows = map(network_row, folds, self.statuses, iterations, scores, seconds)
+        return [row for row in rows if row["status"] != "running"]

@@ -2,7 +2,6 @@
 
 import statistics
 import threading
-import time
 from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,98 +12,84 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from bsbench import interrupts
-from bsbench.config.plan import Job
-from bsbench.config.schema import Config, TableData, UciData
+from bsbench.config.schema import CgConfig, Config, TableData, UciData
 from bsbench.data.catalog import source_for
+from bsbench.data.folds import Fold, study_folds
 from bsbench.progress import Progress, note
-from bsbench.runs.files import write_csv
-from bsbench.runs.folder import RunFolder
-from bsbench.study.alone import member_network, train_alone
+from bsbench.runs.folder import Row
+from bsbench.runs.writer import RunWriter
+from bsbench.study.block_training import can_train_in_blocks, train_block
 from bsbench.study.curve import Curve
-from bsbench.study.ledger import Trained
-from bsbench.study.starts import members
-from bsbench.study.together import can_train_together, train_together
-from bsbench.training.checkpoint import State, load_state, save_state
-from bsbench.training.network import Network
-from bsbench.training.range_test import bounds_of, run_range_test, with_bounds
+from bsbench.study.ledger import Results, network_row
+from bsbench.tasks.tables import TableTask
+from bsbench.training.checkpoint import State, serialised
+from bsbench.training.clocks import CheckpointClock
+from bsbench.training.loop import Training
 from bsbench.training.world import World
-
-SECONDS_BETWEEN_SAVES = 1.0  # blocks that are quicker than this share a checkpoint
-
-Results = Generator[Trained, None, None]
-
-
-def run_study(job: Job, folder: RunFolder, device: torch.device) -> None:
-    config, source, world = job.config, source_for(job.config), World(device)
-    [first] = members(config, source.arrays["labels"], range(1))
-
-    def first_network() -> Network:
-        return member_network(config, source, first, world)
-
-    saved = load_state(folder.checkpoint, config.force)
-    parameters = sum(weight.numel() for weight in first_network().model.parameters())
-    folder.update_summary(rows=len(source.arrays["labels"]), parameters=parameters)
-    if config.range_test and not saved:
-        saved = {"range_test": run_range_test(first_network, config, folder, world)}
-        if job.command == "lr-range-test" or "max_lr" not in saved["range_test"]:
-            folder.update_summary(**{"status": "finished"} | saved["range_test"])
-            return
-        save_state(folder.checkpoint, saved)
-
-    study = Study(with_bounds(config, saved.get("range_test", {})), folder, saved)
-    folder.update_summary(**bounds_of(study.config) | study.found)
-    folder.update_summary(status=study.run(device))
 
 
 class Study:
-    def __init__(self, config: Config, folder: RunFolder, saved: State) -> None:
-        assert isinstance(config.dataset, TableData)
-        self.config, self.folder, self.source = config, folder, source_for(config)
-        self.total = config.simulations * config.dataset.folds
+    def __init__(self, config: Config, world: World, writer: RunWriter, saved: State) -> None:
+        assert isinstance(config.dataset, TableData) and config.dataset.folds
+        self.config, self.world, self.writer = config, world, writer
+        self.source, self.total = source_for(config), config.simulations * config.dataset.folds
         self.found = saved.get("range_test", {})
-        self.networks: list[dict[str, Any]] = saved.get("networks", [])
+        self.networks: list[Row] = saved.get("networks", [])
         self.curve = Curve(len(self.networks), saved.get("curve", {}))
         self.models = saved.get("models", [])
-        self.under_way: State = saved.get("under_way", {})  # of a network that trains alone
-        self.last_saved = time.monotonic()
+        self.optimizer_bytes = saved.get("optimizer_bytes", 0)
+        self.under_way: State = saved.get("under_way", {})  # of a network outside a block
+        self.clock = CheckpointClock()
 
-    def run(self, device: torch.device) -> str:
-        """Returns the run's status."""
+    @property
+    def has_diverged(self) -> bool:
+        return any(row["status"] == "diverged" for row in self.networks)
+
+    def run(self) -> dict[str, Any]:
+        """Returns how it ended, for the summary."""
         if self.networks:
             note(f"Resuming after network {len(self.networks)}.")
         with Progress("training", self.total, len(self.networks), unit="network") as progress:
-            together = device.type == "cpu" and can_train_together(self.config)
-            results = self._in_blocks() if together else self._one_at_a_time(device, progress)
-            with closing(results):
-                for trained in results:
-                    # A mean over the surviving networks would flatter the optimizer.
-                    if any(row["status"] == "diverged" for row in trained.networks):
+            in_blocks = self.world.device.type == "cpu" and can_train_in_blocks(self.config)
+            with closing(self._in_blocks() if in_blocks else self._in_turn(progress)) as coming:
+                while not self.has_diverged and (results := next(coming, None)):
+                    self.networks += results.networks
+                    self.curve += results.curve
+                    self.models += results.models
+                    self.optimizer_bytes, self.under_way = results.optimizer_bytes, {}
+                    if self.clock.is_due():
                         self._save()
-                        return "diverged"
-                    self.networks += trained.networks
-                    self.curve += trained.curve
-                    self.models += trained.models
-                    self.under_way = {}
-                    self._save_if_due()
-                    progress.advance(len(trained.networks))
+                    progress.advance(len(results.networks))
         self._save()
-        return "finished"
+        return {"status": "diverged" if self.has_diverged else "finished"}
 
-    def _one_at_a_time(self, device: torch.device, progress: Progress) -> Results:
-        def save(state: State) -> None:
-            self.under_way = state
-            self._save_if_due()
-
-        def show(row: dict[str, float]) -> None:
-            progress.describe(f"epoch {row['epoch']}/{self.config.trainer.epochs}")
-            progress.advance(0)
-
+    def _in_turn(self, progress: Progress) -> Generator[Results, None, None]:
         numbers = range(len(self.networks), self.total)
-        for member in members(self.config, self.source.arrays["labels"], numbers):
-            network = member_network(self.config, self.source, member, World(device))
-            yield train_alone(self.config, network, member, self.under_way, save, show)
+        for fold in study_folds(self.config, self.source.arrays["labels"], numbers):
+            task = TableTask(self.config, self.world.device, fold.rows)
+            training = Training(task, self.config, fold.seed, self.world, self.under_way)
+            for row in training.run():
+                if row:
+                    progress.describe(f"step {training.step}/{training.budget.steps}")
+                progress.advance(0)
+                if self.clock.is_due():
+                    self.under_way = training.state()
+                    self._save()
+            yield self._results_of(training, fold)
 
-    def _in_blocks(self) -> Results:
+    def _results_of(self, training: Training, fold: Fold) -> Results:
+        history = [dict(row, training=1) for row in training.history]
+        if self.config.trainer.error_goal and not isinstance(self.config.optimizer, CgConfig):
+            for row in history:  # as in a block: the pass that finds the goal met counts
+                row["gradient_passes"] += 1
+        last = history[-1] if history else {"epoch": 0}
+        seconds = sum(row["seconds"] for row in history)
+        row = network_row(fold, str(training.stop_reason), last["epoch"], last, seconds)
+        models = [training.state()["model"]] if fold.simulation == 0 else []
+        curve = Curve.from_sums(int(bool(history)), history)
+        return Results([row], curve, models, training.optimizer_bytes)
+
+    def _in_blocks(self) -> Generator[Results, None, None]:
         """Fixed blocks on one thread each, so that no result depends on the number of cores."""
         assert isinstance(self.config.dataset, UciData)
         size, threads = self.config.dataset.block_size, torch.get_num_threads()
@@ -117,15 +102,13 @@ class Study:
             if stopping.is_set():
                 raise KeyboardInterrupt
 
-        pending: deque[Future[Trained]] = deque()
+        pending: deque[Future[Results]] = deque()
         blas_limit = threadpool_limits(1, "blas")
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
             for start in range(len(self.networks), self.total, size):
                 numbers = range(start, min(start + size, self.total))
-                pending.append(
-                    pool.submit(train_together, self.config, self.source, numbers, check)
-                )
+                pending.append(pool.submit(train_block, self.config, self.source, numbers, check))
             while pending:
                 yield pending.popleft().result()
         finally:
@@ -134,34 +117,34 @@ class Study:
             blas_limit.restore_original_limits()
             torch.set_num_threads(threads)
 
-    def _save_if_due(self) -> None:
-        if time.monotonic() - self.last_saved >= SECONDS_BETWEEN_SAVES:
-            self._save()
-
     def _save(self) -> None:
         state = {
             "range_test": self.found,
             "networks": self.networks,
             "curve": self.curve.sums,
             "models": self.models,
+            "optimizer_bytes": self.optimizer_bytes,
             "under_way": self.under_way,
         }
-        save_state(self.folder.checkpoint, state)
-        if self.networks:
-            metrics = self.curve.means()
-            write_csv(self.folder.simulations, self.networks)
-            write_csv(self.folder.metrics, metrics)
-            self.folder.update_summary(**metrics[-1], **self._totals())
-        self.last_saved = time.monotonic()
+        with self.clock.saving():
+            self.writer.save_checkpoint(serialised(state))
+            if self.networks:
+                self.writer.write_networks(self.networks)
+                # A mean over the surviving networks would flatter the optimizer.
+                self.writer.replace_log([] if self.has_diverged else self.curve.means())
+                self.writer.save(**self._totals())
 
     def _totals(self) -> dict[str, Any]:
-        rows = self.networks
+        rows, is_fair = self.networks, not self.has_diverged
+        evaluations = statistics.median(row["evaluations"] for row in rows)
         totals = {
             "progress": f"network {len(rows)}/{self.total}",
             "networks": len(rows),
             "total_seconds": sum(row["cpu_seconds"] for row in rows),
-            "median_evaluations": statistics.median(row["evaluations"] for row in rows),
+            "optimizer_state_bytes": self.optimizer_bytes,
+            "median_evaluations": evaluations if is_fair else None,
         }
         if self.config.trainer.error_goal:
-            totals["success_rate"] = statistics.fmean(row["status"] == "goal_met" for row in rows)
+            met = statistics.fmean(row["status"] == "goal_met" for row in rows)
+            totals["success_rate"] = met if is_fair else None
         return totals

@@ -10,15 +10,14 @@ import torch
 
 from bsbench.errors import RunError
 from bsbench.progress import note
-from bsbench.runs.files import write_atomically
 
 State = dict[str, Any]
 
 
-def save_state(path: Path, state: State) -> None:
+def serialised(state: State) -> memoryview:
     buffer = io.BytesIO()  # torch would hide a full disk behind an error of its own
     torch.save(state, buffer)
-    write_atomically(path, buffer.getbuffer())
+    return buffer.getbuffer()
 
 
 def load_state(path: Path, discard_damaged: bool = False) -> State:

@@ -1,108 +1,175 @@
-"""The epoch loop: train, evaluate, log and checkpoint."""
+"""The loop: step, now and then evaluate, and decide when to stop."""
 
-import math
 import time
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from typing import Any
 
-from bsbench.config.schema import CgConfig, Config
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from bsbench.config.schema import Config
+from bsbench.errors import InputError
+from bsbench.runs.folder import Row
+from bsbench.tasks.base import Task
 from bsbench.training.checkpoint import State
-from bsbench.training.full_batch import FullBatchStepper
-from bsbench.training.minibatch import MinibatchStepper
-from bsbench.training.network import Network
+from bsbench.training.methods import build_method
+from bsbench.training.world import World
 
-CHECKPOINT_SECONDS = 3.0  # epochs shorter than this share a checkpoint
-# A blown-up network can stay finite for ever. No loss that is still training comes near this.
-DIVERGED_LOSS = 1e6
-
-Row = dict[str, float]
-
-
-class Stepper(Protocol):
-    """What differs between optimizers: a step per batch, or one per pass over the data."""
-
-    steps_per_epoch: int
-
-    @property
-    def stop_reason(self) -> str | None: ...
-
-    def run_epoch(self, epoch: int, on_step: Callable[[], None]) -> Row:
-        """The `train_` columns, `lr`, `grad_norm` and `gradient_passes`."""
-
-    def extra_columns(self) -> Row: ...
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+# A blown-up network can stay finite for ever. No loss that is still training gets to this many
+# times its start, or this far above 1.
+DIVERGED_FACTOR = 1e6
 
 
 class Training:
     """One model's training, from the start or from a checkpoint."""
 
-    def __init__(self, network: Network, config: Config, seed: int, saved: State) -> None:
-        self.network, self.config = network, config
-        self.stepper: Stepper = (
-            FullBatchStepper(network, config.optimizer, seed)
-            if isinstance(config.optimizer, CgConfig)
-            else MinibatchStepper(network, config, seed)
-        )
-        self.history: list[Row] = saved.get("history", [])
-        self.stop_reason: str | None = saved.get("stop_reason")
+    def __init__(self, task: Task, config: Config, seed: int, world: World, saved: State) -> None:
+        self.task, self.trainer, self.world = task, config.trainer, world
+        self.method = build_method(task, config, seed, world)
+        self.objective, self.budget = self.method.objective, self.method.budget
+        self.step, self.seconds, self.optimizer_bytes = 0, 0.0, 0
+        self.history: list[Row] = []
+        self.stop_reason: str | None = None
         if "model" in saved:
-            network.model.load_state_dict(saved["model"])
-        if "optimizer" in saved:
-            self.stepper.load_state_dict(saved)
+            self._restore(saved)
 
-    def run(
-        self,
-        save: Callable[[State], None],
-        on_step: Callable[[], None],
-        on_epoch: Callable[[Row], None] = lambda row: None,
-    ) -> None:
-        last_saved = time.monotonic()
+    def run(self) -> Iterator[Row | None]:
+        """Yields after every step: its row of metrics.csv, if it has one. `state` is then whole."""
+        method, budget = self.method, self.budget
         while self.stop_reason is None:
-            row = self._run_epoch(len(self.history) + 1, on_step)
-            if _diverged(row):
-                self.stop_reason = "diverged"
+            started = time.perf_counter()
+            trouble = method.step(self.step)
+            self.step += 1
+            if not (trouble or self.step % budget.eval_every == 0 or self.step == budget.steps):
+                self.seconds += time.perf_counter() - started
+                yield None
+                continue
+
+            row = method.pause(len(self.history) + 1)
+            row["seconds"], self.seconds = self.seconds + time.perf_counter() - started, 0.0
+            row["optimizer_seconds"] = method.stopwatch.lap()
+            if self._reason_to_stop(row, trouble) != "diverged":
+                row = self._with_scores(row)
+            self.stop_reason = self._reason_to_stop(row, trouble)
+            if self.stop_reason == "diverged":
+                yield None
             else:
                 self.history.append(row)
-                on_epoch(row)
-                self.stop_reason = self._reason_to_stop(row)
-            due = self.stop_reason or time.monotonic() - last_saved >= CHECKPOINT_SECONDS
-            if due and self.network.world.is_leader:
-                save(self.state())
-                last_saved = time.monotonic()
+                yield row
 
-    def _run_epoch(self, epoch: int, on_step: Callable[[], None]) -> Row:
-        network, started = self.network, time.perf_counter()
-        trained = self.stepper.run_epoch(epoch, on_step)
-        trained["seconds"] = time.perf_counter() - started
-        if _diverged(trained):
-            return trained
-        network.world.share_buffers(network.model)
+    def _reason_to_stop(self, row: Row, trouble: str | None) -> str | None:
+        is_last = self.step == self.budget.steps
+        if is_last and not all(weight.isfinite().all() for weight in self.objective.weights):
+            trouble = "diverged"  # no later step will show it
+        holding = endings(
+            row["train_loss"],
+            row["grad_norm"],
+            self.method.start_loss,
+            self.trainer.error_goal,
+            {trouble: True} if trouble else {},
+            is_last,
+        )
+        return next((reason for reason, holds in holding.items() if holds), None)
+
+    def _with_scores(self, trained: Row) -> Row:
+        self.world.share_buffers(self.objective.model)
         scores = {key: value for key, value in trained.items() if key.startswith("train_")}
-        for name, split in network.data.splits.items():
-            # A goal is judged at the epoch's last weights, not by the mean along the way.
-            if name != "train" or self.config.trainer.error_goal:
-                scores |= network.evaluate(name, split)
-        losses = {key: value for key, value in scores.items() if key.endswith("_loss")}
-        rest = {key: value for key, value in trained.items() if key not in scores}
-        return {"epoch": epoch} | losses | scores | rest | self.stepper.extra_columns()
+        # A goal is judged at the last weights, not by the mean along the way.
+        wanted = {"train": self.trainer.error_goal, "val": True, "test": self.trainer.score_test}
+        for name, split in self.task.splits.items():
+            if wanted[name]:
+                scores |= {f"{name}_{k}": v for k, v in self.objective.evaluate(split).items()}
+        losses = {key: value for key, value in scores.items() if key.partition("_")[2] == "loss"}
+        row = self._place(self.step) | losses | scores
+        row |= {key: value for key, value in trained.items() if key not in scores}
+        self.optimizer_bytes = max(self.optimizer_bytes, state_bytes(self.method.optimizer))
+        return row | diagnostics(self.method.optimizer, taken=row)
 
-    def _reason_to_stop(self, row: Row) -> str | None:
-        goal = self.config.trainer.error_goal
-        if goal is not None and row["train_loss"] <= goal:
-            return "goal_met"
-        if self.stepper.stop_reason:
-            return self.stepper.stop_reason
-        return "max_iterations" if row["epoch"] >= self.config.trainer.epochs else None
+    def _place(self, step: int) -> Row:
+        epochs, rest = divmod(step, self.budget.steps_per_epoch)
+        return {"epoch": step / self.budget.steps_per_epoch if rest else epochs, "step": step}
 
     def state(self) -> State:
-        """A run that has ended keeps its weights and drops the optimizer's state."""
-        weights = {name: value.cpu() for name, value in self.network.model.state_dict().items()}
-        state = {"model": weights, "history": self.history, "stop_reason": self.stop_reason}
-        return state | ({} if self.stop_reason else self.stepper.state_dict())
+        """Every rank must call it. A run that has ended drops the optimizer's state."""
+        started = time.perf_counter()
+        optimizer_seconds = self.method.stopwatch.read()  # this waits for a GPU to finish its steps
+        self.seconds += time.perf_counter() - started
+        state = {
+            "model": {name: t.cpu() for name, t in self.objective.model.state_dict().items()},
+            "history": self.history,
+            "stop_reason": self.stop_reason,
+            "step": self.step,
+            "start_loss": self.method.start_loss,
+            "costs": [self.seconds, optimizer_seconds, self.optimizer_bytes],
+        }
+        return state | ({} if self.stop_reason else self.method.state_dict())
+
+    def _restore(self, saved: State) -> None:
+        if "step" not in saved:  # format 1, which saved between epochs
+            rows, length = saved["history"], self.budget.steps_per_epoch
+            saved = saved | {
+                "history": [self._place(row["epoch"] * length) | row for row in rows],
+                "step": (len(rows) + (saved["stop_reason"] == "diverged")) * length,
+                "start_loss": rows[0]["train_loss"] if rows else 1.0,
+                "costs": [0.0, 0.0, 0],
+            }
+        self.objective.model.load_state_dict(saved["model"])
+        self.history, self.step = saved["history"], saved["step"]
+        self.stop_reason, self.method.start_loss = saved["stop_reason"], saved["start_loss"]
+        self.seconds, self.method.stopwatch.seconds, self.optimizer_bytes = saved["costs"]
+        if not self.stop_reason:
+            self.method.load_state_dict(saved)
 
 
-def _diverged(row: Row) -> bool:
-    return not (row["train_loss"] < DIVERGED_LOSS and math.isfinite(row["grad_norm"]))
+def endings(
+    loss: ArrayLike,
+    grad_norm: ArrayLike,
+    start_loss: ArrayLike,
+    goal: float | None,
+    of_method: Mapping[str, Any],
+    is_last: bool,
+) -> dict[str, Any]:
+    """Whether each reason to stop holds, for one network or many. The first that does counts."""
+    is_sane = np.less(np.abs(loss), DIVERGED_FACTOR * np.maximum(np.abs(start_loss), 1))
+    return {
+        "diverged": ~(is_sane & np.isfinite(grad_norm)) | of_method.get("diverged", False),
+        "goal_met": np.less_equal(loss, goal or -np.inf),
+        **{reason: holds for reason, holds in of_method.items() if reason != "diverged"},
+        "max_iterations": np.full(np.shape(loss), is_last),
+    }
+
+
+def diagnostics(optimizer: Any, taken: Mapping[str, Any]) -> Row:
+    """An optimizer's own columns. None replaces one of ours, or starts like a formula."""
+    if not callable(getattr(optimizer, "diagnostics", None)):
+        return {}
+    numbers, row = optimizer.diagnostics(), {}
+    for key, value in numbers.items() if isinstance(numbers, Mapping) else [("", None)]:
+        if not (isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1)):
+            raise InputError(
+                f"{type(optimizer).__name__}.diagnostics() must give a dict of numbers."
+            )
+        name = " ".join(str(key).split())
+        is_free = name[:1].isalpha() and name not in taken and name != "status"
+        row[name if is_free else f"optimizer.{name}"] = (
+            value if type(value) is int else float(value)
+        )  # type: ignore[arg-type]
+    return row
+
+
+def state_bytes(optimizer: torch.optim.Optimizer) -> int:
+    """Of the tensors in its state, each counted once, without the weights themselves."""
+    sizes: dict[int, int] = {}
+    waiting: list[Any] = [optimizer.state_dict()]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Tensor):
+            values = item._values() if item.is_sparse else item
+            sizes[values.data_ptr()] = values.nbytes
+        elif isinstance(item, Mapping | list | tuple):
+            waiting += item.values() if isinstance(item, Mapping) else item
+    weights = {weight.data_ptr() for group in optimizer.param_groups for weight in group["params"]}
+    return sum(size for address, size in sizes.items() if address not in weights)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from torch import Tensor, optim
 
@@ -14,6 +15,7 @@ from bsbench.config.schema import (
     CustomOptimizer,
     OneCycleSchedule,
     StepSchedule,
+    Trainer,
 )
 from bsbench.custom.build import custom_optimizer
 from bsbench.errors import InputError
@@ -22,6 +24,8 @@ from bsbench.optim.bound_schedule import bounds_at
 
 # With fewer epochs than this, a phase would be too short to ramp epoch by epoch.
 MIN_EPOCHS_FOR_HELD_BOUNDS = 5
+EVALUATIONS_BY_DEFAULT = 20  # in a budget of steps
+WSD_DECAY_SHARE = 0.2
 
 # Per baseline: torch's class, and the devices on which it has a fused kernel.
 BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
@@ -36,12 +40,35 @@ BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
 }
 
 
-def build_optimizer(config: Config, weights: list[Tensor], steps_per_epoch: int) -> optim.Optimizer:
+@dataclass(frozen=True)
+class Budget:
+    steps: int
+    eval_every: int
+    steps_per_epoch: int
+    epochs: int | None  # if it was given in those
+
+    @classmethod
+    def of(cls, trainer: Trainer, steps_per_epoch: int) -> Self:
+        steps = trainer.steps or (trainer.epochs or 0) * steps_per_epoch
+        usual = math.ceil(steps / EVALUATIONS_BY_DEFAULT) if trainer.steps else steps_per_epoch
+        return cls(steps, trainer.eval_every or usual, steps_per_epoch, trainer.epochs)
+
+    @property
+    def cycle(self) -> dict[str, Any]:
+        """Bsadam's arguments: how long it runs, and for how many steps its bounds hold."""
+        by_epoch = (self.epochs or 0) >= MIN_EPOCHS_FOR_HELD_BOUNDS
+        return {
+            "total_steps": self.steps,
+            "steps_per_epoch": self.steps_per_epoch if by_epoch else 1,
+        }
+
+
+def build_optimizer(config: Config, weights: list[Tensor], budget: Budget) -> optim.Optimizer:
     if isinstance(config.optimizer, CustomOptimizer):
         return custom_optimizer(config.optimizer, weights)
     arguments = config.optimizer.model_dump(exclude={"name"})
     if isinstance(config.optimizer, BsadamConfig):
-        return Bsadam(weights, **arguments, **cycle_length(config.trainer.epochs, steps_per_epoch))
+        return Bsadam(weights, **arguments, **budget.cycle)
     build, fused_on = BASELINES[config.optimizer.name]
     if weights[0].device.type in fused_on:
         arguments["fused"] = True
@@ -49,37 +76,44 @@ def build_optimizer(config: Config, weights: list[Tensor], steps_per_epoch: int)
 
 
 def build_scheduler(
-    config: Config, optimizer: optim.Optimizer, steps_per_epoch: int
+    config: Config, optimizer: optim.Optimizer, budget: Budget
 ) -> optim.lr_scheduler.LRScheduler | None:
     """It is stepped after every batch."""
-    schedule, epochs = config.scheduler, config.trainer.epochs
+    schedule = config.scheduler
     if schedule is None:
         return None
-    if any(group.get("lr") is None for group in optimizer.param_groups):
-        if schedule.name == "constant" and not schedule.warmup_epochs:
+    if not has_rate(optimizer):
+        if schedule.name == "constant" and not (schedule.warmup_epochs or schedule.warmup_steps):
             return None
         raise InputError(f"{config.optimizer.name} has no lr to schedule. Add scheduler=constant.")
-    return optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: rate_factor(schedule, step, epochs, steps_per_epoch)
-    )
+    return optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(schedule, step, budget))
 
 
-def rate_factor(schedule: AnySchedule, step: int, epochs: int, steps_per_epoch: int) -> float:
+def has_rate(optimizer: optim.Optimizer) -> bool:
+    return all(group.get("lr") is not None for group in optimizer.param_groups)
+
+
+def is_schedule_free(optimizer: Any) -> bool:
+    """Such an optimizer, or class, trains at one point and is evaluated at another."""
+    return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
+
+
+def rate_factor(schedule: AnySchedule, step: int, budget: Budget) -> float:
     """What `optimizer.lr` is multiplied by at a step, counted from 0."""
-    factor = 1.0
+    factor, left = 1.0, 1 - step / budget.steps
     if isinstance(schedule, StepSchedule):
-        if step // steps_per_epoch >= max(round(schedule.after * epochs), 1):
+        unit = budget.steps_per_epoch if budget.epochs else 1
+        if step // unit >= max(round(schedule.after * (budget.steps // unit)), 1):
             factor = schedule.factor
     elif isinstance(schedule, OneCycleSchedule):
-        length = cycle_length(epochs, steps_per_epoch)
-        bounds = bounds_at(step, min_lr=1 / schedule.ratio, max_lr=1.0, schedule="linear", **length)
+        lowest = 1 / schedule.ratio
+        bounds = bounds_at(step, min_lr=lowest, max_lr=1.0, schedule="linear", **budget.cycle)
         factor = bounds.lower if bounds.phase == 1 else bounds.upper
     elif schedule.name == "cosine":
-        factor = (1 + math.cos(math.pi * step / (epochs * steps_per_epoch))) / 2
-    warmup_steps = schedule.warmup_epochs * steps_per_epoch
+        factor = (1 + math.cos(math.pi * step / budget.steps)) / 2
+    elif schedule.name == "linear":
+        factor = left
+    elif schedule.name == "wsd":
+        factor = min(left / WSD_DECAY_SHARE, 1.0)
+    warmup_steps = schedule.warmup_steps or schedule.warmup_epochs * budget.steps_per_epoch
     return factor * min((step + 1) / warmup_steps, 1.0) if warmup_steps else factor
-
-
-def cycle_length(epochs: int, steps_per_epoch: int) -> dict[str, Any]:
-    held_for = steps_per_epoch if epochs >= MIN_EPOCHS_FOR_HELD_BOUNDS else 1
-    return {"total_steps": epochs * steps_per_epoch, "steps_per_epoch": held_for}

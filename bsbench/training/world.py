@@ -6,8 +6,6 @@ from typing import TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from bsbench.data.batches import Shard
-
 T = TypeVar("T")
 
 
@@ -21,10 +19,6 @@ class World:
     def is_leader(self) -> bool:
         """Only the leader prints and touches the run's folder."""
         return self.rank == 0
-
-    @property
-    def shard(self) -> Shard:
-        return Shard(self.rank, self.size)
 
     @property
     def sum_dtype(self) -> torch.dtype:
@@ -41,6 +35,20 @@ class World:
         if self.size > 1:
             distributed.broadcast_object_list(box, src=0)
         return box[0]
+
+    def from_all(self, value: T) -> list[T]:
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values
+
+    def leader_says(self, answer: bool) -> bool:
+        """Between the hosts alone, so that nobody waits for a GPU."""
+        return (
+            bool(self.add_up(torch.tensor(int(answer and self.is_leader))))
+            if self.size > 1
+            else answer
+        )
 
     def share_buffers(self, model: nn.Module) -> None:
         """Give every rank the leader's BatchNorm statistics, so that all evaluate one model."""

@@ -3,6 +3,7 @@ dataset:
   name: text
   path: ???
   window: 35
+  rare_as_unk: true
 trainer:
   epochs: 40
   batch_size: 20

@@ -1,2 +1,3 @@
 name: constant
 warmup_epochs: 0.0
+warmup_steps: 0

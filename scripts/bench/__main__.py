@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from bsbench.training.devices import Hardware
+from bsbench.launch.devices import describe_hardware
 
 from .epochs import gpu_resnet_rows, mnist_rows, ptb_rows, resnet_rows
 from .steps import step_rows
@@ -29,7 +29,9 @@ def main() -> None:
     names = parser.parse_args().suites or [n for n in SUITES if has_gpu or "gpu" not in n]
     if unknown := [name for name in names if name not in SUITES]:
         parser.error(f"no suite {unknown[0]}")
-    machine = ", ".join(Hardware(kind, 1).describe() for kind in ["cpu", "cuda"][: 1 + has_gpu])
+    machine = ", ".join(
+        describe_hardware(torch.device(kind)) for kind in ["cpu", "cuda"][: 1 + has_gpu]
+    )
     print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     print("| Work | Baseline | bsbench, ms | Baseline, ms | Speed-up | Target |")
     print("|---|---|---:|---:|---:|---|")

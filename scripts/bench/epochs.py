@@ -3,20 +3,18 @@
 import itertools
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from bsbench.config.plan import Job
-from bsbench.data.catalog import source_for
-from bsbench.data.splits import split_source
-from bsbench.runs.folder import RunFolder
-from bsbench.training.devices import prepare_process
-from bsbench.training.minibatch import MinibatchStepper
-from bsbench.training.network import Network, initial_model
-from bsbench.training.single import run_single
+from bsbench.config.schema import Job
+from bsbench.launch.devices import prepare_process
+from bsbench.launch.job import run_job
+from bsbench.tasks import make_task
+from bsbench.training.methods import build_method
 from bsbench.training.world import World
 
 from . import usual_loops
@@ -70,10 +68,8 @@ def _whole_run(job: Job) -> Work:
 
     def work() -> int:
         with tempfile.TemporaryDirectory() as scratch:
-            folder = RunFolder(Path(scratch))
-            folder.update_summary(status="running")
-            run_single(job, folder, World(torch.device("cpu")))
-        return job.config.trainer.epochs
+            run_job(replace(job, config=job.config.replace(output_dir=Path(scratch))))
+        return job.config.trainer.epochs or 0
 
     return work
 
@@ -81,12 +77,12 @@ def _whole_run(job: Job) -> Work:
 def _training_pass(config: Any) -> Work:
     prepare_process()
     world = World(torch.device(config.trainer.accelerator))
-    data = split_source(source_for(config), config.dataset, world.device)
-    network = Network(initial_model(config, data, config.seed), config, data, world)
-    stepper, epochs = MinibatchStepper(network, config, config.seed), itertools.count(1)
+    method = build_method(make_task(config, world.device), config, config.seed, world)
+    numbers = itertools.count()
 
     def work() -> int:
-        stepper.run_epoch(next(epochs), lambda: None)
-        return stepper.steps_per_epoch
+        for number in itertools.islice(numbers, method.budget.steps_per_epoch):
+            method.step(number)
+        return method.budget.steps_per_epoch
 
     return work

@@ -13,10 +13,11 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from bsbench.data.catalog import source_for
-from bsbench.data.encoding import unit_range
-from bsbench.study.starts import members, nguyen_widrow
-from bsbench.study.together import train_together
-from bsbench.training.devices import prepare_process
+from bsbench.data.folds import study_folds
+from bsbench.launch.devices import prepare_process
+from bsbench.models.mlp import nguyen_widrow
+from bsbench.study.block_training import train_block
+from bsbench.tasks.tables import unit_range
 
 from .timing import Comparison, Work, interleave, job_for
 
@@ -45,7 +46,7 @@ def _ours(config: Any) -> Work:
     source, numbers = source_for(config), range(config.dataset.block_size)
 
     def work() -> int:
-        trained = train_together(config, source, numbers)
+        trained = train_block(config, source, numbers)
         return sum(row["evaluations"] for row in trained.networks)
 
     return work
@@ -64,12 +65,12 @@ def _scipy(config: Any) -> Work:
 
     def work() -> int:
         evaluations = 0
-        for member in members(config, labels, range(config.dataset.block_size)):
-            rows = member.rows["train"]
+        for fold in study_folds(config, labels, range(config.dataset.block_size)):
+            rows = fold.rows["train"]
             scale, shift = unit_range(features[rows])
             evaluations += minimize(
                 error_and_gradient,
-                nguyen_widrow(widths, [member.seed])[0],
+                nguyen_widrow(widths, [fold.seed])[0],
                 (widths, features[rows] * scale + shift, np.eye(source.classes)[labels[rows]]),
                 method="CG",
                 jac=True,

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 
 from bsbench.config.compose import Composer
-from bsbench.config.plan import Job, make_plan
+from bsbench.config.plan import make_plan
+from bsbench.config.schema import Job
 
 # Does the work once, and returns how many units (epochs, steps, evaluations) that was.
 Work = Callable[[], int]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bsbench.config.compose import Composer
 from bsbench.config.plan import make_plan
-from bsbench.sweep.job import run_job
+from bsbench.launch.job import run_job
 from scripts.regret.tasks import TASKS, write_data
 
 SEEDS = "0,1,2"

@@ -1,0 +1,106 @@
+"""The files that a user's code reads while it is imported and built, as an audit hook sees them."""
+
+import hashlib
+import os
+import sys
+import sysconfig
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+CODE = (".py", ".pyc", ".so", ".pyd")  # which is followed through its imports instead
+SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", sysconfig.get_path("stdlib"))
+BLOCKS, BLOCK_BYTES = 256, 1 << 20  # a larger file goes by its size and so many blocks of it
+
+T = TypeVar("T")
+
+
+@dataclass
+class Recording:
+    read: set[Path] = field(default_factory=set)
+    written: set[Path] = field(default_factory=set)
+
+
+_recordings: list[Recording] = []
+_by_importing_module: dict[str, Recording] = defaultdict(Recording)
+
+
+@contextmanager
+def recording() -> Iterator[Recording]:
+    _install_hook()
+    _recordings.append(Recording())
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
+
+
+def with_files_read(build: Callable[[], T]) -> tuple[T, list[str]]:
+    """What `build` returns, and the digests of the files that it reads."""
+    with recording() as opened:
+        built = build()
+    if opened.written:  # perhaps a download or a cache, which the next command will only read
+        with recording() as opened:
+            built = build()
+    return built, digests(opened)
+
+
+@cache  # a module is imported once, whoever asks for it later
+def read_on_import(module: str) -> list[str]:
+    return digests(_by_importing_module[module])
+
+
+def digests(opened: Recording) -> list[str]:
+    return sorted(_digest(path) for path in opened.read - opened.written if path.is_file())
+
+
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & set(path.parts))
+
+
+@cache  # it cannot be removed again
+def _install_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if not _recordings or event != "open" or isinstance(arguments[0], int):
+        return
+    name, _, flags = arguments
+    path = Path(os.fsdecode(name)).absolute()
+    if path.suffix in CODE or not _is_local(path):
+        return
+    recordings, frame = list(_recordings), sys._getframe().f_back
+    while frame is not None:
+        if frame.f_code.co_name == "<module>":
+            module = frame.f_globals.get("__name__", "").partition(".")[0]
+            recordings.append(_by_importing_module[module])
+        frame = frame.f_back
+    is_written = flags & (os.O_WRONLY | os.O_APPEND | os.O_TRUNC | os.O_CREAT)
+    for opened in recordings:
+        (opened.written if is_written else opened.read).add(path)
+
+
+def _is_local(path: Path) -> bool:
+    """Not the system's, a package's, or in a hidden folder such as a cache."""
+    own_parts = (
+        path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) else path.parts
+    )
+    is_hidden = any(part.startswith(".") and part != ".." for part in own_parts[:-1])
+    is_hidden |= path.parent == Path.home() and path.name.startswith(".")
+    is_systems = any(map(path.is_relative_to, SYSTEM)) or "__pycache__" in own_parts
+    return not (is_hidden or is_systems or is_installed(path))
+
+
+def _digest(path: Path) -> str:
+    size = path.stat().st_size
+    digest = hashlib.sha256(f"{path.name} {size}".encode())
+    with path.open("rb") as file:
+        for start in range(0, size, max(size // BLOCKS, BLOCK_BYTES)):
+            file.seek(start)
+            digest.update(file.read(BLOCK_BYTES))
+    return digest.hexdigest()

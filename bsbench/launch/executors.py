@@ -1,0 +1,318 @@
+"""Ways to get jobs run: in this process, in a pool of workers, or through submitit.
+
+None prints anything. A worker starts by importing this module, and must choose its GPUs before
+torch is imported, so that import is late.
+"""
+
+import multiprocessing
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any, Self
+
+from bsbench import interrupts, progress
+from bsbench.config.schema import Job
+from bsbench.errors import InputError, RunError
+from bsbench.runs.folder import BusyError, RunFolder
+from bsbench.runs.outcome import Outcome
+from bsbench.runs.writer import mark_unfinished
+
+SECONDS_TO_DIE = 5.0
+DIED = "Its process died. Run the same command to resume."
+MAX_ARRAY = 1000  # Slurm's default limit on the size of a job array
+# submitit knows these by name, and the others by the cluster's prefix.
+COMMON_RESOURCES = (
+    *("timeout_min", "cpus_per_task", "gpus_per_node", "tasks_per_node"),
+    *("mem_gb", "nodes", "name", "stderr_to_stdout"),
+)
+
+
+class Executor:
+    """Runs jobs one after another, here. Leaving its `with` block stops whatever is under way."""
+
+    def __init__(self) -> None:
+        self.waiting: deque[Job] = deque()
+        self.numbers: dict[Job, int] = {}
+        self.under_way: dict[Job, str] = {}  # with their folders
+        self.stopped: dict[Job, Outcome] = {}
+
+    def submit(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self.waiting.append(job)
+            self.numbers[job] = len(self.numbers) + 1
+
+    def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
+        """As the jobs end, until none is left. More may be submitted meanwhile."""
+        from bsbench.launch.job import run_job
+
+        while self.waiting:
+            interrupts.check()
+            job = self.waiting.popleft()
+            outcome = run_job(job, partial(self.under_way.__setitem__, job))
+            self.under_way.pop(job, None)
+            yield job, outcome
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancel()
+        for job in list(self.under_way):
+            self.stopped[job] = self._settle(job, "interrupted")
+
+    def _cancel(self) -> None:
+        pass
+
+    def _settle(self, job: Job, status: str, error: str = "") -> Outcome:
+        """For a job that will never report back: record why in its folder, if it has one."""
+        if where := self.under_way.pop(job, ""):
+            folder = RunFolder(Path(where))
+            with suppress(BusyError, RunError), folder.locked(wait=SECONDS_TO_DIE):
+                mark_unfinished(folder, status, error or None)
+        return Outcome(status, where, error=error)
+
+    def _prefix(self, job: Job) -> str:
+        return f"[{self.numbers[job]}/{len(self.numbers)}] "
+
+
+@dataclass(eq=False)
+class Worker:
+    process: BaseProcess
+    connection: Connection
+    gpus: tuple[int, ...]  # the only ones that it can see, for as long as it lives
+    job: Job | None = None
+
+
+class Pool(Executor):
+    """Workers on this machine. One that crashes takes only its own job with it."""
+
+    def __init__(self, jobs: Sequence[Job], at_once: int = 0) -> None:
+        """By default, as many at once as there are GPUs for jobs like these, or else cores."""
+        import torch
+
+        from bsbench.launch.devices import count_devices, resolve_hardware
+
+        super().__init__()
+        needs, cores = [resolve_hardware(job.config) for job in jobs], torch.get_num_threads()
+        gpus = [need.count for need in needs if need.accelerator == "cuda"]
+        self.gpu_count = count_devices()["cuda"] if gpus else 0
+        if at_once < 1 and gpus:
+            at_once = self.gpu_count // min(gpus)
+        elif at_once < 1:
+            shares_gpu = any(need.accelerator == "mps" for need in needs)
+            at_once = 1 if shares_gpu else max(cores // max(need.count for need in needs), 1)
+        self.at_once = min(at_once, len(jobs))
+        self.threads = max(cores // self.at_once, 1)
+        self.workers: list[Worker] = []
+
+    def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
+        while busy := self._hand_out():
+            ready = wait([worker.connection for worker in busy], timeout=1)
+            interrupts.check()
+            for worker in busy:
+                has_news = worker.connection in ready or not worker.process.is_alive()
+                if has_news and (ended := self._listen_to(worker)):
+                    yield ended
+
+    def _listen_to(self, worker: Worker) -> tuple[Job, Outcome] | None:
+        job, message = worker.job, None
+        assert job is not None
+        with suppress(EOFError, OSError):
+            message = worker.connection.recv() if worker.connection.poll() else None
+        if isinstance(message, str):
+            self.under_way[job] = message
+            return None
+        if message is None:
+            self._dismiss(worker)
+            return job, self._settle(job, "failed", DIED)
+        worker.job = None
+        self.under_way.pop(job, None)
+        return job, message
+
+    def _hand_out(self) -> list[Worker]:
+        """Start what can be started. Returns the workers that have a job."""
+        while self.waiting and (worker := self._worker_for(self.waiting[0])):
+            worker.job = self.waiting.popleft()
+            with suppress(OSError):  # a worker that has died is noticed by listening to it
+                worker.connection.send((worker.job, self._prefix(worker.job)))
+        return [worker for worker in self.workers if worker.job]
+
+    def _worker_for(self, job: Job) -> Worker | None:
+        from bsbench.launch.devices import resolve_hardware
+
+        busy = [worker for worker in self.workers if worker.job]
+        need = resolve_hardware(job.config)
+        wanted = need.count if need.accelerator == "cuda" else 0
+        free = sorted(set(range(self.gpu_count)).difference(*(worker.gpus for worker in busy)))
+        if len(busy) >= self.at_once or len(free) < wanted:
+            return None
+        idle = [worker for worker in self.workers if not worker.job]
+        if suited := [worker for worker in idle if len(worker.gpus) == wanted]:
+            return suited[0]
+        gpus = tuple(free[:wanted])
+        for worker in idle:
+            if set(worker.gpus) & set(gpus):
+                self._dismiss(worker)  # or its context would stay on a GPU that is no longer its
+        self.workers.append(self._start(gpus))
+        return self.workers[-1]
+
+    def _start(self, gpus: tuple[int, ...]) -> Worker:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = [visible.split(",")[gpu] if visible else str(gpu) for gpu in gpus]
+        spawning = multiprocessing.get_context("spawn")
+        ours, theirs = spawning.Pipe()
+        orders = theirs, os.getpid(), ",".join(names), self.threads, progress.quiet
+        process = spawning.Process(target=_serve, args=orders)
+        process.start()
+        theirs.close()
+        return Worker(process, ours, gpus)
+
+    def _dismiss(self, worker: Worker) -> None:
+        worker.process.kill()
+        worker.process.join()
+        self.workers.remove(worker)
+
+    def _cancel(self) -> None:
+        for worker in list(self.workers):
+            with suppress(EOFError, OSError):  # one may have just begun a folder
+                message = worker.connection.recv() if worker.connection.poll() else None
+                if worker.job and isinstance(message, str):
+                    self.under_way[worker.job] = message
+        while self.workers:
+            self._dismiss(self.workers[0])
+
+
+def _serve(connection: Connection, parent_pid: int, gpus: str, threads: int, quiet: bool) -> None:
+    interrupts.leave_stopping_to(parent_pid)
+    os.environ |= {"CUDA_VISIBLE_DEVICES": gpus, "OMP_NUM_THREADS": str(threads)}
+    import torch
+
+    from bsbench.launch.job import run_job
+
+    torch.set_num_threads(threads)
+    progress.quiet = quiet
+    with progress.outliving_pipes(), suppress(EOFError):
+        while True:
+            job, progress.job_prefix = connection.recv()
+            connection.send(run_job(job, connection.send))
+
+
+@dataclass(frozen=True)
+class ClusterJob:
+    job: Job
+    started: Path  # where it tells which folder it works in
+
+    def __call__(self) -> Outcome:
+        from bsbench.launch.job import run_job
+
+        return run_job(self.job, partial(self.started.write_text, encoding="utf-8"))
+
+    def checkpoint(self) -> Any:
+        """submitit asks this of a job that is preempted or out of time. It resumes by itself."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+class Cluster(Executor):
+    """Slurm, or submitit's imitation of it on this machine."""
+
+    def __init__(self, kind: str, output_dir: Path) -> None:
+        if kind == "slurm" and not shutil.which("sbatch"):
+            raise InputError("This machine has no sbatch. Run this on the cluster's login node.")
+        super().__init__()
+        self.kind = kind
+        self.submitted: dict[Job, tuple[ClusterJob, Any]] = {}
+        sweeps = output_dir / ".sweeps"  # which a cluster's nodes can all reach
+        try:
+            sweeps.mkdir(parents=True, exist_ok=True)
+            self.logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=sweeps))
+        except OSError as error:
+            raise InputError(f"Cannot write to {output_dir}: {error.strerror}.") from error
+
+    def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
+        while self.waiting or self.submitted:
+            while self.waiting:
+                self._submit_array()
+            for job in [job for job, (_, handle) in self.submitted.items() if handle.done()]:
+                yield job, self._collect(job)
+            time.sleep(0.2 if self.submitted else 0)
+
+    def _submit_array(self) -> None:
+        """Of jobs that ask for the same resources."""
+        import submitit
+
+        asked = self.waiting[0].resources
+        jobs = [job for job in self.waiting if job.resources == asked][:MAX_ARRAY]
+        self.waiting = deque(job for job in self.waiting if job not in jobs)
+        resources = {
+            key if key in COMMON_RESOURCES else f"{self.kind}_{key}": value
+            for key, value in asked.items()
+            if key not in ("_target_", "submitit_folder") and value is not None
+        }
+        requeues = {k: resources.pop(k) for k in list(resources) if k.endswith("max_num_timeout")}
+        folder = asked["submitit_folder"].replace("{sweep}", str(self.logs))
+        calls = [ClusterJob(job, self.logs / f"started{self.numbers[job]}") for job in jobs]
+        try:
+            cluster = submitit.AutoExecutor(folder, cluster=self.kind, **requeues)
+            cluster.update_parameters(**resources)
+            handles = cluster.submit_array(calls)
+        except (RuntimeError, OSError) as error:
+            raise RunError(f"The jobs were not submitted: {' '.join(str(error).split())}") from None
+        self.submitted |= zip(jobs, zip(calls, handles, strict=True), strict=True)
+
+    def _collect(self, job: Job) -> Outcome:
+        call, handle = self.submitted.pop(job)
+        try:
+            return handle.results()[0]
+        except RuntimeError:  # as all of submitit's are
+            self._note_start(call)
+            return self._settle(job, "failed", f"{DIED} Its log is {handle.paths.stderr}")
+
+    def _note_start(self, call: ClusterJob) -> None:
+        if call.started.exists():
+            self.under_way[call.job] = call.started.read_text("utf-8")
+
+    def _cancel(self) -> None:
+        """submitit's jobs outlive us by design."""
+        arrays = {handle.job_id.partition("_")[0] for _, handle in self.submitted.values()}
+        if self.kind == "slurm" and arrays:
+            subprocess.run(["scancel", "--signal=KILL", *sorted(arrays)], check=False)
+        elif arrays:
+            import psutil
+
+            for process in psutil.Process().children(recursive=True):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        for call, _ in self.submitted.values():
+            self._note_start(call)
+
+
+def make_executor(launcher: dict[str, Any], jobs: Sequence[Job]) -> Executor:
+    """The one that a `hydra/launcher` stands for."""
+    from bsbench.launch.devices import resolve_hardware, torchrun_size
+
+    name = launcher.get("_target_", "BasicLauncher").rpartition(".")[2]
+    if name != "BasicLauncher" and torchrun_size():
+        raise InputError("A launcher cannot be used under torchrun. Drop one of the two.")
+    if name == "SlurmLauncher":  # a login node need not have the jobs' devices
+        return Cluster("slurm", jobs[0].config.output_dir)
+    for job in jobs:
+        resolve_hardware(job.config)
+    if name == "LocalLauncher":
+        return Cluster("local", jobs[0].config.output_dir)
+    if name == "JoblibLauncher":
+        return Pool(jobs, launcher["n_jobs"])
+    if name == "BasicLauncher":
+        return Executor()
+    raise InputError(f"{name} is not supported. Use hydra/launcher=joblib or slurm.")

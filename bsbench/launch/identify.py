@@ -1,0 +1,87 @@
+"""What only a job's machine can tell: its data's content, and what the user's code is and does."""
+
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from bsbench.config.schema import Config, Custom, CustomOptimizer, Job, PlainSchedule
+from bsbench.custom.build import check_custom
+from bsbench.custom.fingerprint import code_facts
+from bsbench.custom.opened_files import with_files_read
+from bsbench.custom.targets import load_target
+from bsbench.errors import InputError
+from bsbench.runs.identity import Facts
+from bsbench.seeds import CPU, aside
+from bsbench.tasks import make_task
+from bsbench.training.optimizers import Budget, build_optimizer, has_rate, is_schedule_free
+
+
+@dataclass
+class Rehearsal:
+    """What building the user's model and optimizer showed."""
+
+    files_read: dict[str, list[str]] = field(default_factory=dict)  # by group
+    wants_no_schedule: bool = False
+
+
+_rehearsals: dict[str, Rehearsal] = {}
+
+
+def content_facts(config: Config) -> Facts:
+    check_custom(config)  # before any data is read
+    facts = {"data_fingerprint": make_task(config, CPU).fingerprint}
+    for group in "task", "model", "optimizer":
+        if isinstance(section := getattr(config, group), Custom):
+            files = rehearse(config).files_read.get(group, [])
+            facts |= code_facts(group, [section.target], files)
+    return facts
+
+
+def with_own_schedule(job: Job, by_class: bool = False) -> Job:
+    """The default decay would spoil a schedule-free optimizer, and one without a rate has none.
+
+    `by_class` goes by the optimizer's class alone, and so needs no data.
+    """
+    config, optimizer = job.config, job.config.optimizer
+    if job.names_scheduler or not (config.scheduler and isinstance(optimizer, CustomOptimizer)):
+        return job
+    check_custom(config)
+    wants_none = is_schedule_free(load_target("optimizer._target_", optimizer.target))
+    if not (wants_none or (not by_class and rehearse(config).wants_no_schedule)):
+        return job
+    warm_up = config.scheduler.model_dump(include={"warmup_epochs", "warmup_steps"})
+    return replace(job, config=config.replace(scheduler=PlainSchedule(name="constant", **warm_up)))
+
+
+def rehearse(config: Config) -> Rehearsal:
+    """On the CPU, and once for all the seeds and rates of a sweep."""
+    rates = {"optimizer": {"lr", "weight_decay"}}
+    key = config.model_dump_json(include={"task", "dataset", "model", "optimizer"}, exclude=rates)
+    if key not in _rehearsals:
+        _rehearsals[key] = _rehearse(config)
+    return _rehearsals[key]
+
+
+def _rehearse(config: Config) -> Rehearsal:
+    seen = Rehearsal()
+    with aside(0), closing(make_task(config, CPU)) as task:
+        model, files = with_files_read(partial(_on_the_cpu, task.model, 0))
+    seen.files_read["task" if config.task else "model"] = files
+    if isinstance(config.optimizer, CustomOptimizer) and model is not None:
+        weights = [weight for weight in model.parameters() if weight.requires_grad]
+        build = partial(_on_the_cpu, build_optimizer, config, weights, Budget.of(config.trainer, 1))
+        optimizer, seen.files_read["optimizer"] = with_files_read(build)
+        if optimizer is not None:
+            seen.wants_no_schedule = is_schedule_free(optimizer) or not has_rate(optimizer)
+    return seen
+
+
+def _on_the_cpu(build: Any, *arguments: Any) -> Any:
+    """The code may need a GPU. If it is broken instead, the run itself will show how."""
+    try:
+        return build(*arguments)
+    except InputError:
+        raise
+    except Exception:
+        return None

@@ -1,0 +1,153 @@
+"""One job from start to end: find its folder, take the lock, then skip, resume or run it."""
+
+import platform
+import traceback
+from collections.abc import Callable
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from functools import cache, partial
+from importlib.metadata import version
+
+import torch
+
+from bsbench import interrupts
+from bsbench.config.schema import Config, Job
+from bsbench.errors import InputError, RunError, is_out_of_memory
+from bsbench.launch.devices import Hardware, prepare_process, resolve_hardware, torchrun_size
+from bsbench.launch.identify import content_facts, with_own_schedule
+from bsbench.launch.ranks import lead_torchrun, run_in_ranks
+from bsbench.launch.run import TensorBoardLogger, carry_out
+from bsbench.progress import note, short_path, warn
+from bsbench.runs.folder import BusyError, RunFolder
+from bsbench.runs.identity import Facts, format_1_name, revisions, run_name
+from bsbench.runs.outcome import Outcome
+from bsbench.runs.reader import DamagedError, StoredRun, has_result, read_run, read_summary
+from bsbench.runs.writer import RunWriter, adopt_finished_rerun, mark_unfinished
+from bsbench.training.world import World
+
+
+def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Outcome:
+    """`on_start` is given the folder, if there is work to do. Only an interruption is raised."""
+    prepare_process()
+    where, is_tuning = "", bool(job.config.dataset.val_fraction)
+    try:
+        hardware = resolve_hardware(job.config)
+        job = with_own_schedule(job)
+        facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
+        facts |= content_facts(job.config)
+        folder = _folder_of(job, facts)
+        where = str(folder.path)
+        with folder.locked():
+            adopt_finished_rerun(folder)
+            if done := _whole_result(job, folder):
+                _add_missing_events(job, done)
+                return Outcome("skipped", where, done.summary, is_tuning=is_tuning)
+            working = _begin(job, facts, folder)
+            on_start(str(working.path))
+            _work(job, facts, working, hardware)
+            if adopt_finished_rerun(folder):
+                note("This run has replaced the earlier result.")
+            summary = read_summary(folder)
+            return Outcome(summary["status"], where, summary, is_tuning=is_tuning)
+    except BusyError:
+        return Outcome("busy", where, error="Another process is working on this run.")
+    except Exception as error:
+        interrupts.check()
+        if not (isinstance(error, InputError | RunError) or is_out_of_memory(error)):
+            warn(traceback.format_exc())
+        message = _one_line(error, job.config)
+        return Outcome("failed", where, error=message, bad_input=isinstance(error, InputError))
+
+
+def _folder_of(job: Job, facts: Facts) -> RunFolder:
+    path = job.config.output_dir / run_name(job, facts)
+    if not path.exists() and (older := path.with_name(format_1_name(job, facts))).exists():
+        path = older
+    return RunFolder(path)
+
+
+def _is_to_start_again(job: Job, folder: RunFolder) -> bool:
+    """A forced command that was interrupted does not force again what it has already begun."""
+    return job.config.force and read_summary(folder).get("forced_at", "") != job.forced_at
+
+
+def _whole_result(job: Job, folder: RunFolder) -> StoredRun | None:
+    if not has_result(folder) or _is_to_start_again(job, folder):
+        return None
+    try:
+        return read_run(folder)
+    except DamagedError as error:
+        note(f"This run is damaged: {error.fault}. Restoring it.")
+        return None
+
+
+def _add_missing_events(job: Job, run: StoredRun) -> None:
+    if job.config.trainer.tensorboard and run.metrics and not run.folder.events:
+        with closing(TensorBoardLogger(run.folder)) as logger:
+            for values in zip(*run.metrics.values(), strict=True):
+                logger.add(dict(zip(run.metrics, values, strict=True)))
+
+
+def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
+    """Returns where to work. An earlier result stays until the one that replaces it is whole."""
+    config = job.config
+    if has_result(folder) and (_is_to_start_again(job, folder) or not folder.checkpoint.exists()):
+        folder = folder.rerun
+    note(f"Run: {short_path(folder.path)}")
+    writer = RunWriter(folder)
+    if _is_to_start_again(job, folder):
+        writer.clear()
+    writer.begin(
+        config.plain(),
+        command=job.command,
+        **config.labels,
+        seed=config.seed,
+        reduced=bool(config.dataset.limit_train or config.dataset.limit_test),
+        **facts,
+        **revisions(config, facts["accelerator"]),
+        **_versions(),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        **({"forced_at": job.forced_at} if job.forced_at else {}),
+    )
+    return folder
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {
+        "bsbench_version": version("bsbench"),
+        "torch_version": str(torch.__version__),
+        "python_version": platform.python_version(),
+    }
+
+
+def _work(job: Job, facts: Facts, folder: RunFolder, hardware: Hardware) -> None:
+    work = partial(carry_out, job, facts, folder)
+    try:
+        if torchrun_size() and hardware.count > 1:
+            lead_torchrun(work, hardware.accelerator)
+        elif hardware.count > 1:
+            run_in_ranks(work, [hardware.device(index) for index in range(hardware.count)])
+        else:
+            work(World(hardware.device(0)))
+    except BaseException as error:
+        has_failed = isinstance(error, Exception) and interrupts.received is None
+        message = _one_line(error, job.config) if has_failed else None
+        with suppress(RunError):  # a full disk must not hide the first error
+            mark_unfinished(folder, "failed" if has_failed else "interrupted", message)
+        raise
+    finally:
+        torch.cuda.empty_cache()  # the next job on this GPU may be another process's
+
+
+def _one_line(error: BaseException, config: Config) -> str:
+    if is_out_of_memory(error):
+        return (
+            f"Out of memory at trainer.batch_size={config.trainer.batch_size}. Split each batch "
+            "with trainer.accumulate, spread it with trainer.devices, or use a smaller model."
+        )
+    if isinstance(error, InputError | RunError):
+        return " ".join(str(error).split())
+    if "DataLoader worker" in str(error):  # its message is the worker's whole traceback
+        return str(error).strip().splitlines()[-1]
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

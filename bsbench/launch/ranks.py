@@ -1,0 +1,157 @@
+"""Running one piece of work in several processes: ones that we start, or torchrun's."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bsbench import interrupts, progress
+from bsbench.errors import InputError, RunError, is_out_of_memory
+
+# A new rank imports this module first, and must deal with signals before torch's slow import.
+if TYPE_CHECKING:
+    import torch
+
+    from bsbench.training.world import World
+
+Work = Callable[["World"], None]
+# A dead rank is noticed by whoever started it, so this only has to outlast the slowest live one.
+TIMEOUT = timedelta(hours=6)
+
+
+def run_in_ranks(work: Work, devices: Sequence["torch.device"]) -> None:
+    """Start a process per device and wait. The first error in any of them is raised here."""
+    import torch
+
+    spawning = multiprocessing.get_context("spawn")
+    threads = max(torch.get_num_threads() // len(devices), 1)
+    with tempfile.TemporaryDirectory(prefix="bsbench-") as name:
+        scratch = Path(name)
+        orders = work, devices, threads, progress.job_prefix, progress.quiet
+        (scratch / "orders").write_bytes(pickle.dumps(orders))
+        processes = [
+            spawning.Process(target=_rank_main, args=(rank, scratch, os.getpid()))
+            for rank in range(len(devices))
+        ]
+        try:
+            for process in processes:
+                process.start()
+            while running := [p.sentinel for p in processes if p.exitcode is None]:
+                if any(process.exitcode for process in processes):
+                    break
+                wait(running, timeout=1)
+            exit_codes = [process.exitcode for process in processes]
+        finally:
+            for process in processes:
+                if process.pid is not None:
+                    process.kill()
+                    process.join()
+        if any(exit_codes):
+            raise _root_cause(exit_codes, scratch)
+
+
+def _root_cause(exit_codes: list[int | None], scratch: Path) -> Exception:
+    """Once one rank fails, the others do too, with errors about a lost connection."""
+    reports = sorted(scratch.glob("error-*"))
+    for rank, code in enumerate(exit_codes):
+        if code and not any(report.name.endswith(f"-{rank}") for report in reports):
+            cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+            return RunError(f"Rank {rank} died ({cause}). Run the same command to resume.")
+    error, details = pickle.loads(reports[0].read_bytes())
+    if details:
+        progress.warn(details)
+    return error
+
+
+def _rank_main(rank: int, scratch: Path, parent_pid: int) -> None:
+    interrupts.leave_stopping_to(parent_pid)
+    for signum in signal.Signals:
+        if signum.name in ("SIGTERM", "SIGUSR2"):  # Slurm's; the parent decides what they mean
+            signal.signal(signum, signal.SIG_IGN)
+    # These ranks share a machine, so they have no reason to listen on the network.
+    for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ.setdefault(variable, socket.if_nameindex()[0][1])
+    _quieten_torch()
+    import torch
+
+    try:
+        work, devices, threads, progress.job_prefix, progress.quiet = pickle.loads(
+            (scratch / "orders").read_bytes()
+        )
+        torch.set_num_threads(threads)
+        own_gpu = devices[0].type == "cuda" and len(set(devices)) == len(devices)
+        store = torch.distributed.FileStore(str(scratch / "store"), len(devices))
+        with progress.outliving_pipes():
+            work(_join(devices[rank], own_gpu, store=store, rank=rank, world_size=len(devices)))
+        torch.distributed.barrier()
+    except Exception as error:
+        _report(error, rank, scratch)
+        os._exit(1)
+    os._exit(0)  # everything is on disk, and tearing a process group down can hang
+
+
+def _report(error: Exception, rank: int, scratch: Path) -> None:
+    stamp, details = time.time_ns(), ""
+    if is_out_of_memory(error):
+        error = MemoryError()
+    elif not isinstance(error, InputError | RunError):
+        details = traceback.format_exc()
+        error = RunError(f"Rank {rank} failed with {type(error).__name__}: {error}")
+    partial = scratch / f"partial-{rank}"
+    partial.write_bytes(pickle.dumps((error, details)))
+    partial.rename(scratch / f"error-{stamp}-{rank}")
+
+
+def _join(device: "torch.device", own_gpu: bool, **group: Any) -> "World":
+    import torch
+
+    from bsbench.launch.devices import prepare_process
+    from bsbench.training.world import World
+
+    prepare_process()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if not torch.distributed.is_initialized():
+        backend = "cpu:gloo,cuda:nccl" if own_gpu else "gloo"
+        torch.distributed.init_process_group(backend, timeout=TIMEOUT, **group)
+    return World(device, torch.distributed.get_rank(), torch.distributed.get_world_size())
+
+
+def _quieten_torch() -> None:
+    # Otherwise DDP warns in every rank that find_unused_parameters found none.
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+
+
+def _torchrun_world(accelerator: str = "cpu") -> "World":
+    """One process group serves a whole sweep: making a second one can hang."""
+    _quieten_torch()
+    import torch
+
+    local_rank = int(os.environ["LOCAL_RANK"])
+    device = torch.device("cuda", local_rank) if accelerator == "cuda" else torch.device("cpu")
+    return _join(device, own_gpu=torch.cuda.is_available())
+
+
+def lead_torchrun(work: Work | None, accelerator: str = "cpu") -> None:
+    """Rank 0 runs the sweep and hands each piece of work to the others. None dismisses them."""
+    _torchrun_world().from_leader((work, accelerator))
+    if work is not None:
+        work(_torchrun_world(accelerator))
+
+
+def follow_torchrun() -> None:
+    while True:
+        orders: tuple[Any, Any] = _torchrun_world().from_leader((None, None))
+        work, accelerator = orders
+        if work is None:
+            return
+        work(_torchrun_world(accelerator))

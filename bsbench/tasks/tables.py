@@ -1,0 +1,197 @@
+"""One fold of a table. Whatever is fitted to the data is fitted to its training rows alone."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from bsbench.config.schema import Config, Mlp, TableData, UciData
+from bsbench.data.folds import Rows, stratified_folds
+from bsbench.models.mlp import nguyen_widrow
+from bsbench.tasks.base import (
+    ACCURACY,
+    ArrayTask,
+    Batch,
+    Model,
+    Shard,
+    Split,
+    Sums,
+    carve_rows,
+    classification_sums,
+)
+
+
+@dataclass(frozen=True)
+class TableSplit:
+    features: Tensor
+    labels: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    def carve(self, count: int) -> tuple[Split, Split]:
+        rest, taken = (
+            TableSplit(self.features[rows], self.labels[rows])
+            for rows in carve_rows(self.size, count)
+        )
+        return rest, taken
+
+    def batch_count(self, batch_size: int) -> int:
+        return math.ceil(self.size / batch_size)
+
+    def batches(
+        self, batch_size: int, shard: Shard, seed: int | None = None, skip: int = 0
+    ) -> Iterator[Batch]:
+        order = torch.arange(self.size)
+        if seed is not None and batch_size < self.size:
+            order = torch.randperm(self.size, generator=torch.Generator().manual_seed(seed))
+        order = order.to(self.labels.device)
+        labels = self.labels[order]
+
+        def fetch(places: slice) -> tuple[Tensor, Tensor]:
+            return self.features.index_select(0, order[places]), labels[places]
+
+        for start in range(skip * batch_size, self.size, batch_size):
+            yield shard.batch(start, min(start + batch_size, self.size), fetch)
+
+
+class TableTask(ArrayTask):
+    """The paper's five tables get its recipe: float64, [−1, 1], and the squared error."""
+
+    metric, evaluation_batch = ACCURACY, 4096
+
+    def __init__(self, config: Config, device: torch.device, rows: Rows | None = None) -> None:
+        """By default the first fold. Without cross-validation, it is the same for every seed."""
+        super().__init__(config, device)
+        assert isinstance(config.dataset, TableData)
+        self.features, self.labels = self.source.arrays["features"], self.source.arrays["labels"]
+        seed = config.seed if config.is_study else 0
+        self.rows = rows or stratified_folds(self.labels, config.dataset, seed, 0)[0]
+        self.is_papers = isinstance(config.dataset, UciData)
+
+    @cached_property
+    def encoder(self) -> "Encoder":
+        training = self.features[self.rows["train"]]
+        if self.is_papers:
+            return UnitRange(training)
+        return Standardise(training, self.source.arrays["is_numeric"], self.source.categories)
+
+    @cached_property
+    def input_shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.encoder.encode(self.features[:1]).shape[1:]
+
+    def make_splits(self) -> dict[str, Split]:
+        return {
+            name: TableSplit(
+                torch.from_numpy(self.encoder.encode(self.features[rows])).to(self.device),
+                torch.from_numpy(self.labels[rows]).to(self.device),
+            )
+            for name, rows in self.rows.items()
+        }
+
+    def model(self, seed: int) -> nn.Module:
+        model = super().model(seed)
+        if self.is_papers:
+            model.double()
+            if isinstance(self.config.model, Mlp):
+                widths = [*self.input_shape, *self.config.model.hidden, self.outputs]
+                [weights] = nguyen_widrow(widths, [seed])
+                nn.utils.vector_to_parameters(torch.from_numpy(weights), model.parameters())
+        return model
+
+    def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
+        features, labels = data
+        logits, loss = self.checked(model(features), len(labels)), None
+        if self.is_papers:  # of logistic outputs, averaged over them
+            wanted = nn.functional.one_hot(labels, self.outputs)
+            loss = (logits.sigmoid() - wanted).square().mean(1).sum()
+        return classification_sums(logits, labels, loss), None
+
+    def for_raw_inputs(self, model: nn.Module) -> nn.Module:
+        return nn.Sequential(self.encoder, model)
+
+    def describe(self) -> tuple[str, dict[str, Any]]:
+        if not self.config.is_study:
+            return super().describe()
+        return self.source.description, {"classes": self.source.classes, "rows": len(self.labels)}
+
+
+class Encoder(nn.Module):
+    def encode(self, features: NDArray) -> NDArray:
+        raise NotImplementedError
+
+    def forward(self, rows: Any) -> Tensor:
+        return torch.from_numpy(self.encode(np.asarray(rows, float)))
+
+
+class UnitRange(Encoder):
+    def __init__(self, training: NDArray) -> None:
+        super().__init__()
+        self.scale, self.shift = unit_range(training)
+
+    def encode(self, features: NDArray) -> NDArray:
+        return features * self.scale + self.shift
+
+
+class Standardise(Encoder):
+    """Numbers get mean 0 and deviation 1, and categories go one-hot.
+
+    A missing number becomes the mean and a missing category the commonest. A category that no
+    training row has is all zeros.
+    """
+
+    def __init__(
+        self, training: NDArray, is_numeric: NDArray, categories: Mapping[str, Sequence[str]]
+    ) -> None:
+        super().__init__()
+        self.categories = categories
+        self.fits: list[tuple[str, Any, Any]] = []  # per column
+        for values, numeric in zip(training.T, is_numeric, strict=True):
+            known = values[~np.isnan(values)]
+            if not len(known) or (numeric and known.min() == known.max()):
+                self.fits.append(("constant", None, None))
+            elif numeric:
+                self.fits.append(("number", known.mean(), known.std()))
+            else:
+                seen, counts = np.unique(known, return_counts=True)
+                self.fits.append(("category", seen, seen[counts.argmax()]))
+
+    def encode(self, features: NDArray) -> NDArray:
+        columns = []
+        for values, fit in zip(features.T, self.fits, strict=True):
+            match fit:
+                case "number", mean, deviation:
+                    scaled = np.nan_to_num((values - mean) / deviation)
+                    columns.append(scaled.astype(np.float32)[:, None])
+                case "category", seen, commonest:
+                    columns.append(np.nan_to_num(values, nan=commonest)[:, None] == seen)
+                case _:
+                    columns.append(np.zeros((len(values), 1), np.float32))
+        return np.concatenate(columns, axis=1, dtype=np.float32)
+
+    def forward(self, rows: Any) -> Tensor:
+        """A DataFrame with the file's columns, or else an array of the numeric features."""
+        if hasattr(rows, "columns"):
+            rows = np.column_stack([self._numbered(rows, name) for name in self.categories])
+        return super().forward(rows)
+
+    def _numbered(self, frame: Any, name: str) -> NDArray:
+        column = frame[name].convert_dtypes()  # pandas has made 3.0 of a 3 beside a missing value
+        if not self.categories[name]:
+            return column.to_numpy(float, na_value=np.nan)
+        numbers = {category: number for number, category in enumerate(self.categories[name])}
+        return np.where(column.isna(), np.nan, [numbers.get(str(cell), -1) for cell in column])
+
+
+def unit_range(training: NDArray) -> tuple[NDArray, NDArray]:
+    """The scale and shift that map each column to [−1, 1], and a constant one to 0."""
+    low, high = training.min(0), training.max(0)
+    scale = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
+    return scale, -scale * (low + high) / 2

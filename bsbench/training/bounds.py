@@ -1,0 +1,88 @@
+"""A run's range test: the search for Bsadam's bounds on its training data."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bsbench.config.schema import BsadamConfig, Config
+from bsbench.errors import RunError
+from bsbench.optim import NoBoundsError
+from bsbench.optim.bounds_search import FreshNetwork, RangeTest, held_out_count, search_bounds
+from bsbench.optim.range_curve import MIN_POINTS
+from bsbench.progress import Progress, note
+from bsbench.seeds import derive_seed
+from bsbench.tasks.base import Task
+from bsbench.training.objective import Objective
+from bsbench.training.optimizers import Budget
+from bsbench.training.world import World
+
+RELIABLE_STEPS = 1000
+
+
+def run_range_test(task: Task, seed: int, world: World) -> RangeTest:
+    """Every network here has weights and random streams of its own, so training is unaffected."""
+    config, settings = task.config, task.config.range_test
+    assert settings is not None
+    if settings.steps < RELIABLE_STEPS and world.is_leader:
+        note(
+            f"range_test.steps={settings.steps} is a short probe, with short trials. On a deep "
+            "network it can put the bounds far too low; the default is 1200."
+        )
+    whole = task.splits["train"]
+    batches = whole.batch_count(config.trainer.batch_size or whole.size)
+    train, held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
+
+    def fresh() -> FreshNetwork:
+        objective = Objective(task, seed, world)
+        objective.train_split = train
+
+        def losses() -> Iterator[float]:
+            for number in itertools.count():
+                for batch in objective.training_pass(derive_seed(config.seed, "probe", number)):
+                    progress.advance()
+                    sums, _ = objective.gradient(batch)
+                    # Summed over ranks, so that all of them take the same decisions.
+                    yield world.add_up(sums["loss"]).item() / batch.targets
+
+        def held_out_loss() -> float:
+            world.share_buffers(objective.model)
+            return objective.evaluate(held_out)["loss"]
+
+        return FreshNetwork(objective.weights, losses(), held_out_loss)
+
+    space = np.geomspace if settings.mode == "exponential" else np.linspace
+    with Progress("range test", None, shown=world.is_leader) as progress:
+        found = search_bounds(
+            fresh,
+            space(settings.start_lr, settings.last_lr, settings.steps).tolist(),
+            batches=batches,
+            **Budget.of(config.trainer, batches).cycle,
+            **config.trial_options,
+        )
+    return replace(found, chosen=None) if settings.steps < MIN_POINTS else found
+
+
+def conclusion(found: RangeTest, config: Config) -> dict[str, Any]:
+    """What the summary says of a range test: its cost, and the bounds or why there are none."""
+    assert config.range_test is not None
+    cost = {"range_test_steps": found.steps, "range_test_seconds": found.seconds}
+    try:
+        return cost | dict(zip(("min_lr", "max_lr"), found.bounds, strict=True))
+    except NoBoundsError as error:
+        if config.range_test.steps < RELIABLE_STEPS:  # which says little about Bsadam
+            raise RunError(
+                f"range_test.steps={config.range_test.steps} is too few to find bounds. Raise it, "
+                "or set optimizer.max_lr. The run's range_test.png shows what it saw."
+            ) from None
+        return cost | {"status": "no_bounds", "finding": str(error)}
+
+
+def with_bounds(config: Config, found: dict[str, Any]) -> tuple[Config, dict[str, float]]:
+    """The config to train with, and its bounds if it has any."""
+    if not isinstance(config.optimizer, BsadamConfig):
+        return config, {}
+    bounds = {key: found.get(key, getattr(config.optimizer, key)) for key in ("min_lr", "max_lr")}
+    return config.replace(optimizer=config.optimizer.replace(**bounds)), bounds

@@ -1,0 +1,279 @@
+"""What a step is: one batch for most optimizers, a line search on the whole set for CG."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from bsbench import interrupts
+from bsbench.config.schema import CgConfig, Config
+from bsbench.optim import ConjugateGradient
+from bsbench.runs.folder import Row
+from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
+from bsbench.tasks.base import Batch, Sums, Task
+from bsbench.tasks.streaming import to_device
+from bsbench.training.checkpoint import State
+from bsbench.training.clocks import Stopwatch
+from bsbench.training.objective import Objective, Tally
+from bsbench.training.optimizers import Budget, build_optimizer, build_scheduler, is_schedule_free
+from bsbench.training.world import World
+
+# Looking at a number makes the host wait for a GPU. On a CPU it is free, and done every step.
+GPU_STEPS_BETWEEN_CHECKS = 50
+STATISTICS_BATCHES = 50  # at BatchNorm's usual momentum, that leaves 0.5% of the old statistics
+
+
+class Method(Protocol):
+    objective: Objective
+    optimizer: torch.optim.Optimizer
+    budget: Budget
+    stopwatch: Stopwatch  # of the optimizer's own work
+    start_loss: float  # at the first weights
+
+    def step(self, number: int) -> str | None:
+        """Counted from 0. Returns why it cannot go on, if it cannot."""
+
+    def pause(self, evaluation: int) -> Row:
+        """Get ready to be evaluated. Returns the `train_` columns, and those on the steps."""
+
+    def state_dict(self) -> State:
+        """Every rank must call it."""
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+def build_method(task: Task, config: Config, seed: int, world: World) -> Method:
+    if isinstance(config.optimizer, CgConfig):
+        return WholeSetMethod(Objective(task, seed, world, by_batch=False), config, seed)
+    return MinibatchMethod(Objective(task, seed, world), config, seed)
+
+
+class MinibatchMethod:
+    def __init__(self, objective: Objective, config: Config, seed: int) -> None:
+        self.objective, self.world, self.seed = objective, objective.world, seed
+        steps_per_epoch = objective.train_split.batch_count(objective.batch_size)
+        self.budget = Budget.of(config.trainer, steps_per_epoch)
+        self.optimizer = build_optimizer(config, list(objective.weights), self.budget)
+        self.scheduler = build_scheduler(config, self.optimizer, self.budget)
+        self.stopwatch = Stopwatch(self.world.device)
+
+        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
+        self.insists_on_closure = closure is not None and closure.default is closure.empty
+        self.takes_closure = self.insists_on_closure or getattr(config.optimizer, "closure", False)
+        self.has_modes = is_schedule_free(self.optimizer)
+        self.check_every = 1 if self.world.device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
+
+        self.start_loss, self.evaluations = math.nan, 0
+        self.batches: Iterator[Batch] | None = None
+        self.resumed: State = {}  # what this rank had in the middle of an epoch
+        self._reset_sums()
+
+    def step(self, number: int) -> str | None:
+        if self.has_modes:
+            self.optimizer.train()  # type: ignore[attr-defined]
+        batch = self._batch(number)
+        self.lr = self.optimizer.param_groups[0].get("lr")
+        sums, norm = self._step_with_closure(batch) if self.takes_closure else self._step(batch)
+        if self.scheduler is not None:
+            self.scheduler.step()
+
+        self.tally.add(sums, batch.targets)
+        self.norms.add_(norm)
+        self.steps_tallied += 1
+        if number == 0:
+            self.start_loss = self.tally.means()["loss"]
+        # Every rank has the same gradient, so all of them stop on the same step.
+        if (number + 1) % self.check_every == 0 and not math.isfinite(self.norms.item()):
+            return "diverged"
+        return None
+
+    def pause(self, evaluation: int) -> Row:
+        if self.has_modes:
+            self.optimizer.eval()  # type: ignore[attr-defined]
+            self._refresh_statistics(evaluation)
+        scores = self.objective.task.scores(self.tally.means())
+        row = {f"train_{name}": value for name, value in scores.items()} | {
+            "lr": math.nan if self.lr is None else float(self.lr),
+            "grad_norm": self.norms.item() / self.steps_tallied,
+            "gradient_passes": self.evaluations / self.budget.steps_per_epoch,
+        }
+        self._reset_sums()
+        return row
+
+    def _reset_sums(self) -> None:
+        self.tally, self.steps_tallied = Tally(self.world), 0
+        self.norms = torch.zeros((), dtype=self.world.sum_dtype, device=self.world.device)
+
+    def _batch(self, number: int) -> Batch:
+        epoch, place = divmod(number, self.budget.steps_per_epoch)
+        if self.batches is None or place == 0:
+            self.batches = None  # which frees its workers for the next pass
+            seed = derive_seed(self.seed, "epoch", epoch + 1)
+            self.batches = self.objective.training_pass(seed, skip=place)
+            if place:
+                self.objective.carried = to_device(self.resumed["carried"], self.world.device)
+                restore_random_state(self.resumed["random"], self.world.device)
+        return next(self.batches)
+
+    def _gradient(self, batch: Batch) -> tuple[Sums, Tensor]:
+        self.evaluations += 1
+        return self.objective.gradient(batch)
+
+    def _step(self, batch: Batch) -> tuple[Sums, Tensor]:
+        measured = self._gradient(batch)
+        self.stopwatch.start()
+        self.optimizer.step()
+        self.stopwatch.stop()
+        return measured
+
+    def _step_with_closure(self, batch: Batch) -> tuple[Sums, Tensor]:
+        """Returns what was measured before the weights moved."""
+        rewind, measured = self.objective.rewinder(), []
+
+        def closure() -> Any:
+            self.stopwatch.stop()
+            rewind()
+            with torch.enable_grad():
+                measured.append(self._gradient(batch))
+            # The whole batch's loss, so that all ranks take the same decisions.
+            loss = self.world.add_up(measured[-1][0]["loss"].clone()) / batch.targets
+            self.stopwatch.start()
+            return loss
+
+        self.stopwatch.start()
+        if not self.insists_on_closure:
+            closure()  # such an optimizer may count on a gradient being there
+        self.optimizer.step(closure)
+        self.stopwatch.stop()
+        return measured[0]
+
+    def _refresh_statistics(self, evaluation: int) -> None:
+        """BatchNorm's running statistics belong to the weights that were trained at."""
+        objective = self.objective
+        if not any(
+            isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.model.modules()
+        ):
+            return
+        seed, carried = derive_seed(self.seed, "statistics", evaluation), dict[int, Any]()
+        with aside(derive_seed(seed, "dropout", self.world.rank), self.world.device):
+            batches = objective.train_split.batches(objective.batch_size, objective.shard, seed)
+            again = itertools.cycle(itertools.islice(batches, STATISTICS_BATCHES))
+            for batch in itertools.islice(again, STATISTICS_BATCHES):
+                objective.sums(batch, carried)
+
+    def state_dict(self) -> State:
+        mine = {
+            "sums": self.tally.sums,
+            "carried": self.objective.carried,
+            "random": random_state(self.world.device),
+        }
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "evaluations": self.evaluations,
+            "tallied": [self.tally.targets, self.steps_tallied, self.norms.item()],
+            "ranks": self.world.from_all(to_device(mine, torch.device("cpu"))),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        if self.scheduler is not None:
+            self.scheduler.load_state_dict(state["scheduler"])
+        self.evaluations = state["evaluations"]
+        if "ranks" in state:  # format 1 saved between epochs, where none of this is needed
+            targets, self.steps_tallied, norms = state["tallied"]
+            self.resumed = state["ranks"][self.world.rank]
+            self.tally.add(self.resumed["sums"], targets)
+            self.norms.fill_(norms)
+
+
+class WholeSetMethod:
+    def __init__(self, objective: Objective, config: Config, seed: int) -> None:
+        settings = config.optimizer
+        assert isinstance(settings, CgConfig)
+        self.objective, self.weight_decay = objective, settings.weight_decay
+        self.seed, self.budget = derive_seed(seed, "chunks"), Budget.of(config.trainer, 1)
+        _switch_dropout_off(objective.model)
+        self.optimizer: Any = ConjugateGradient(
+            objective.weights, settings.name, settings.c1, settings.c2, settings.descent_weight
+        )
+        self.stopwatch, self.start_loss = Stopwatch(objective.world.device), math.nan
+        self.latest: Row = {}  # of the last evaluation
+        self.settled: Row = {}  # of the last point that was accepted
+
+    def step(self, number: int) -> str | None:
+        rewind = self.objective.rewinder()
+
+        def closure() -> float:
+            self.stopwatch.stop()
+            rewind()  # so that BatchNorm keeps the accepted trial's pass alone
+            value = self.value()
+            if not self.settled:
+                self.settled, self.start_loss = self.latest, self.latest["train_loss"]
+            self.stopwatch.start()
+            return value
+
+        iterations = self.optimizer.iterations
+        self.stopwatch.start()
+        self.optimizer.step(closure)
+        self.stopwatch.stop()
+        self.moved = self.optimizer.iterations > iterations
+        if self.moved:
+            self.settled = self.latest
+        else:
+            rewind()
+        return None if self.optimizer.status == "running" else self.optimizer.status
+
+    def pause(self, evaluation: int) -> Row:
+        return self.settled | {
+            "lr": self.optimizer.param_groups[0]["step_length"] if self.moved else 0.0,
+            "gradient_passes": self.optimizer.evaluations,
+        }
+
+    def value(self) -> float:
+        """The mean loss plus weight decay. Its gradient is left in the weights."""
+        objective, world = self.objective, self.objective.world
+        split, tally = objective.train_split, Tally(world)
+        objective.model.train()
+        seed_all(self.seed, world.device)  # a model's own randomness must at least repeat
+        for weight in objective.weights:
+            weight.grad = torch.zeros_like(weight)
+        # The same shuffle every time: BatchNorm needs mixed chunks, and the search fixed ones.
+        for batch in split.batches(objective.batch_size, objective.shard, self.seed):
+            interrupts.check()
+            objective.carried = {}
+            tally.add(objective.backward(batch, 1 / split.size), batch.targets)
+
+        scores = objective.task.scores(tally.means())
+        self.latest = {f"train_{name}": value for name, value in scores.items()}
+        penalty, squared_norm = torch.zeros(2, dtype=world.sum_dtype, device=world.device)
+        with torch.no_grad():
+            for weight in objective.weights:
+                assert weight.grad is not None
+                weight.grad.copy_(world.add_up(weight.grad.contiguous()))
+                if self.weight_decay:
+                    weight.grad.add_(weight, alpha=self.weight_decay)
+                    penalty += self.weight_decay / 2 * weight.square().sum(dtype=world.sum_dtype)
+                squared_norm += weight.grad.square().sum()
+        self.latest["grad_norm"] = squared_norm.sqrt().item()
+        return self.latest["train_loss"] + penalty.item()
+
+    def state_dict(self) -> State:
+        return {"optimizer": self.optimizer.state_dict(), "settled": self.settled}
+
+    def load_state_dict(self, state: State) -> None:
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.settled = state["settled"]
+
+
+def _switch_dropout_off(model: nn.Module) -> None:
+    """Without leaving training mode, which BatchNorm and cuDNN's LSTM need."""
+    for module in model.modules():
+        if isinstance(module, nn.modules.dropout._DropoutNd):
+            module.p = 0.0
+        elif isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+            module.dropout = 0.0

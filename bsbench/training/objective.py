@@ -1,0 +1,200 @@
+"""A task's model on this process's device: its gradients and its scores."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from bsbench import interrupts
+from bsbench.config.schema import Custom
+from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
+from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task
+from bsbench.training.world import World
+
+
+class Tally:
+    """Sums over many batches, kept on the device so that no step waits for the host."""
+
+    def __init__(self, world: World) -> None:
+        self.world, self.targets = world, 0
+        self.sums: Sums = {}
+
+    def add(self, sums: Sums, targets: int) -> None:
+        self.targets += targets
+        for name, value in sums.items():
+            if name in self.sums:
+                self.sums[name].add_(value)
+            else:
+                self.sums[name] = value.to(self.world.device, self.world.sum_dtype, copy=True)
+
+    def means(self) -> dict[str, float]:
+        """Over all ranks."""
+        totals = self.world.add_up(torch.stack(list(self.sums.values())))
+        return dict(zip(self.sums, (totals / self.targets).tolist(), strict=True))
+
+
+class Objective:
+    def __init__(self, task: Task, seed: int, world: World, by_batch: bool = True) -> None:
+        """`by_batch` is false where gradients are added up over the whole training set."""
+        config = task.config
+        self.task, self.world, self.trainer = task, world, config.trainer
+        self.train_split = task.splits["train"]
+        self.batch_size = self.trainer.batch_size or self.train_split.size
+        self.shard = Shard(world.rank, world.size, self.trainer.accumulate)
+        self.carried: dict[int, Any] = {}  # per piece, such as an LSTM's state
+
+        seed_all(derive_seed(seed, "weights"), world.device)
+        self.model = _placed(task.model(seed), task, world)
+        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+
+        trained: Model = self.model
+        if self.trainer.compile:
+            # A CUDA graph overwrites its outputs, so it needs every gradient used up before the
+            # next pass. Static shapes: a short last batch gets its own graph, and slows no other.
+            in_one_pass = by_batch and not isinstance(config.optimizer, Custom)
+            graphs = world.device.type == "cuda" and in_one_pass and self.shard.pieces == 1
+            trained = torch.compile(
+                trained, dynamic=False, mode="reduce-overhead" if graphs else None
+            )
+        self._measure: Callable[[Any, Any], tuple[Sums, Any]] = partial(task.measure, trained)
+        self._ddp = None
+        if world.size > 1 and by_batch:
+            # Looking for unused parameters also stops DDP from regrouping its buckets after the
+            # first step, which would change the order of a resumed run's sums.
+            self._measure = self._ddp = DistributedDataParallel(
+                _Measurer(self.model, self._measure), find_unused_parameters=True
+            )
+
+    def training_pass(self, seed: int, skip: int = 0) -> Iterator[Batch]:
+        self.model.train()
+        self.carried = {}
+        seed_all(derive_seed(seed, "dropout", self.world.rank), self.world.device)
+        return self.train_split.batches(self.batch_size, self.shard, seed, skip)
+
+    def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
+        """Leaves the mean loss's gradient in the weights. Returns sums, and the norm unclipped."""
+        for weight in self.weights:
+            weight.grad = None
+        # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
+        sums = self.backward(batch, self.world.size / batch.targets, create_graph)
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        with torch.no_grad():
+            values = [g.coalesce().values() if g.is_sparse else g for g in gradients]
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values)))
+            if self.trainer.clip_norm is not None:
+                nn.utils.clip_grads_with_norm_(self.weights, self.trainer.clip_norm, norm)
+        return sums, norm
+
+    def backward(self, batch: Batch, scale: float, create_graph: bool = False) -> Sums:
+        """Adds `scale` times the summed loss's gradient to the weights'."""
+        parts = []
+        for number, piece in enumerate(batch.pieces):
+            waits = self._ddp is not None and number + 1 < len(batch.pieces)
+            with self._ddp.no_sync() if self._ddp and waits else nullcontext():
+                sums = self._forward(self._measure, piece, batch, self.carried, number)
+                loss = sums["loss"]
+                loss.backward(loss.new_full((), scale / batch.copies), create_graph=create_graph)
+            parts.append(sums | {"loss": loss.detach()})
+        return _total(parts, batch)
+
+    @torch.no_grad()
+    def sums(self, batch: Batch, carried: dict[int, Any]) -> Sums:
+        measure = partial(self.task.measure, self.model)
+        pieces = enumerate(batch.pieces)
+        return _total([self._forward(measure, p, batch, carried, n) for n, p in pieces], batch)
+
+    def evaluate(self, split: Split) -> dict[str, float]:
+        """The task's scores. Training goes on afterwards as if this had not happened."""
+        tally, carried = Tally(self.world), dict[int, Any]()
+        self.model.eval()
+        with aside(0, self.world.device):
+            for batch in split.batches(self.task.evaluation_batch, self.shard):
+                interrupts.check()
+                tally.add(self.sums(batch, carried), batch.targets)
+        self.model.train()
+        return self.task.scores(tally.means())
+
+    def rewinder(self) -> Callable[[], None]:
+        """Undoes what a forward pass changes, so that a closure can evaluate one batch again."""
+        buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
+        carried, state = dict(self.carried), random_state(self.world.device)
+
+        def rewind() -> None:
+            for buffer, saved in buffers:
+                buffer.data.copy_(saved)  # unseen by a graph that an optimizer still holds
+            self.carried = dict(carried)
+            restore_random_state(state, self.world.device)
+
+        return rewind
+
+    def _forward(
+        self, measure: Callable, piece: Piece, batch: Batch, carried: dict[int, Any], number: int
+    ) -> Sums:
+        with _lone_example(self.model, batch) if piece.examples == 1 else nullcontext():
+            if self.trainer.precision == "bf16":
+                with torch.autocast(self.world.device.type, torch.bfloat16):
+                    sums, carried[number] = measure(piece.data, carried.get(number))
+            else:
+                sums, carried[number] = measure(piece.data, carried.get(number))
+        return sums
+
+
+class _Measurer(nn.Module):
+    """DDP goes around the loss, so that a task's code gets the model itself."""
+
+    def __init__(self, model: nn.Module, measure: Callable) -> None:
+        super().__init__()
+        self.model, self.measure = model, measure
+
+    def forward(self, data: Any, carried: Any) -> Any:
+        return self.measure(data, carried)
+
+
+def _total(parts: list[Sums], batch: Batch) -> Sums:
+    if len(parts) == 1 and batch.copies == 1:
+        return parts[0]
+    dtype = torch.float32 if parts[0]["loss"].is_mps else torch.float64
+    return {name: sum(part[name].to(dtype) for part in parts) / batch.copies for name in parts[0]}  # type: ignore[misc]
+
+
+def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
+    config, is_cuda = task.config, world.device.type == "cuda"
+    if world.size > 1 and is_cuda:
+        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    model.to(world.device)
+    # Channels last is faster, but other people's code takes views that need the usual layout.
+    is_ours = not any(isinstance(s, Custom) for s in (config.task, config.model, config.optimizer))
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d) and is_ours:
+            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if isinstance(module, nn.RNNBase) and is_cuda and config.trainer.precision == "bf16":
+            module.forward = partial(_in_full_precision, module.forward)  # type: ignore[method-assign]
+    return model
+
+
+def _in_full_precision(forward: Callable, inputs: Any, *rest: Any, **options: Any) -> Any:
+    """Autocast would give cuDNN's recurrent layers float16, whose small gradients underflow."""
+    with torch.autocast("cuda", enabled=False):
+        return forward(inputs.float(), *rest, **options)
+
+
+@contextmanager
+def _lone_example(model: nn.Module, batch: Batch) -> Iterator[None]:
+    """BatchNorm refuses one value per channel. Use its running statistics rather than drop it."""
+
+    def choose_mode(norm: nn.Module, inputs: tuple[Tensor]) -> None:
+        norm.train(inputs[0].numel() > inputs[0].shape[1])
+
+    kinds: Any = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
+    if batch.copies > 1:  # otherwise the synchronised kind sees the other ranks' examples
+        kinds |= nn.SyncBatchNorm
+    with ExitStack() as undo:
+        for module in model.modules():
+            if isinstance(module, kinds) and module.training:
+                undo.enter_context(module.register_forward_pre_hook(choose_mode))
+                undo.callback(module.train)
+        yield

@@ -1,0 +1,2 @@
+# Implied by a task, which brings its own model.
+name: task

@@ -1,0 +1,3 @@
+name: linear
+warmup_epochs: 0.0
+warmup_steps: 0

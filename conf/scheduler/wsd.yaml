@@ -1,0 +1,3 @@
+name: wsd
+warmup_epochs: 0.0
+warmup_steps: 0

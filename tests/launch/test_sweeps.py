@@ -1,0 +1,143 @@
+import os
+import signal
+from pathlib import Path
+from unittest.mock import Mock
+
+import psutil
+import pytest
+import torch
+from support import alive, assert_same_run, jobs_of, runs_in, wait_until
+
+from bsbench.launch import devices, executors, job
+
+ENDLESS = "optimizer=adam trainer.epochs=100000"
+TWO_WORKERS = "hydra/launcher=joblib hydra.launcher.n_jobs=2"
+MINE = """
+import os, torch
+
+class Fine(torch.optim.SGD):
+    pass
+
+class Crash(torch.optim.SGD):
+    def step(self):
+        os._exit(3)
+"""
+
+
+def training_runs():
+    return [path for path in Path().glob("results/runs/*/metrics.csv") if path.stat().st_size]
+
+
+def test_failures_do_not_stop_the_others(bench):
+    result = bench("train -m range_test.steps=300,3,4,301 trainer.epochs=1")
+    assert result.status == 1 and "2 finished, 2 failed" in result.out
+    assert "steps=3 is too few" in result.out and "steps=4 is too few" in result.out
+    assert "steps=3 is too few" in bench("runs").out
+    assert (
+        "2 skipped, 2 failed" in bench("train -m range_test.steps=300,3,4,301 trainer.epochs=1").out
+    )
+
+
+def test_out_of_memory_names_the_batch_size(bench, monkeypatch):
+    def on_a_gpu(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nA long explanation")
+
+    for exhaust in on_a_gpu, lambda *_: torch.empty(1 << 60, dtype=torch.uint8):
+        monkeypatch.setattr(job, "carry_out", exhaust)
+        assert "trainer.batch_size=128" in bench.refusal("train", status=1)
+
+
+def test_damaged_folder_is_listed_beside_the_rest(bench):
+    bench("train -m optimizer=adam seed=0,1 trainer.epochs=1")
+    (runs_in()[0].path / "summary.json").write_text("{")
+    assert "1 damaged, 1 finished" in bench("runs").out
+
+
+def test_a_gpu_never_has_two_workers(monkeypatch):
+    """Not even an idle one, whose context would stay on it."""
+    monkeypatch.setattr(devices, "count_devices", lambda: {"cuda": 2})
+    jobs = jobs_of("optimizer=adam seed=0,1,2 trainer.devices=1,2,1")
+    pool, finished = executors.Pool(jobs), []
+    monkeypatch.setattr(pool, "_start", lambda gpus: executors.Worker(Mock(), Mock(), gpus))
+    pool.submit(jobs)
+    while busy := pool._hand_out():
+        held = [gpu for worker in pool.workers for gpu in worker.gpus]
+        assert len(held) == len(set(held)) and set(held) <= {0, 1}
+        assert all(len(worker.gpus) == worker.job.config.trainer.devices for worker in busy)
+        finished.append(busy[-1].job)
+        busy[-1].job = None
+    assert len(finished) == len(jobs)
+
+
+def test_workers_find_the_users_code_and_outlive_each_others_crash(bench, write_code):
+    write_code(mine=MINE)
+    line = f"train -m optimizer=mine.Crash,mine.Fine seed=0,1 trainer.epochs=1 {TWO_WORKERS}"
+    result = bench(line)
+    assert result.status == 1 and "2 failed, 2 finished" in result.out
+    assert [run.summary["status"] for run in runs_in()] == ["failed"] * 2 + ["finished"] * 2
+
+
+def test_slurm_jobs_ask_for_what_they_use_in_arrays_of_a_legal_size(monkeypatch):
+    monkeypatch.setattr(executors.shutil, "which", lambda _: "sbatch")
+    monkeypatch.setattr(executors, "MAX_ARRAY", 2)
+    monkeypatch.setattr("submitit.AutoExecutor", cluster := Mock())
+    cluster.return_value.submit_array.side_effect = lambda calls: [Mock() for _ in calls]
+    jobs = jobs_of("dataset=digits,iris seed=0,1,2 trainer.devices=2 hydra/launcher=slurm")
+    slurm = executors.Cluster("slurm", Path())
+    slurm.submit(jobs)
+    while slurm.waiting:
+        slurm._submit_array()
+    asked = [call.kwargs for call in cluster.return_value.update_parameters.call_args_list]
+    assert [(a.get("gpus_per_node"), a["cpus_per_task"], a["mem_gb"]) for a in asked] == [
+        *[(2, 8, 32)] * 2,
+        *[(None, 4, 16)] * 2,
+    ]
+    assert len(slurm.submitted) == 6
+
+
+@pytest.mark.parametrize("launcher", [TWO_WORKERS, "hydra/launcher=submitit_local"])
+def test_launchers_give_the_serial_results(bench, launcher):
+    sweep = "train -m optimizer=adam seed=0,1 trainer.epochs=2"
+    result = bench.in_new_process(f"{sweep} {launcher}")
+    assert result.status == 0 and "2 finished" in result.out, result
+    assert [path.name for path in Path().iterdir()] == ["results"]
+    bench(f"{sweep} output_dir=serial")
+    for one, other in zip(runs_in(), runs_in("serial"), strict=True):
+        assert_same_run(one, other)
+
+
+@pytest.mark.parametrize(
+    "line, started, stop",
+    [
+        (f"seed=0,1,2 {TWO_WORKERS}", 2, signal.SIGINT),
+        ("seed=0,1 trainer.devices=2", 1, signal.SIGTERM),
+        ("seed=0 hydra/launcher=submitit_local", 1, signal.SIGTERM),
+    ],
+)
+def test_stopping_leaves_no_process(bench, line, started, stop):
+    process = bench.start(f"train -m {ENDLESS} {line}")
+    wait_until(lambda: len(training_runs()) == started)
+    family = process.children(recursive=True)
+    bench.children += family
+    if stop == signal.SIGINT:
+        os.killpg(process.pid, stop)  # as a terminal does
+    else:
+        process.send_signal(stop)
+    _, err = process.communicate(timeout=20)
+    assert process.returncode == 128 + stop and "Traceback" not in err, err
+    wait_until(lambda: not any(map(alive, family)), seconds=10)
+    assert [run.summary["status"] for run in runs_in()] == ["interrupted"] * started
+
+
+def test_preempted_job_is_requeued_and_resumes(bench):
+    line = (
+        "train -m optimizer=adam trainer.epochs=1500 dataset.limit_train=256 dataset.limit_test=9"
+    )
+    process = bench.start(f"{line} hydra/launcher=submitit_local")
+    wait_until(training_runs)
+    [worker] = [p for p in process.children(recursive=True) if not p.children()]
+    psutil.Process(worker.pid).send_signal(signal.SIGUSR2)
+    out, err = process.communicate(timeout=200)
+    assert process.returncode == 0 and "1 finished" in out, err
+    assert "requeu" in "".join(log.read_text() for log in Path().rglob("*_log.out")).lower()
+    assert runs_in()[0].metrics.epoch.tolist() == list(range(1, 1501))

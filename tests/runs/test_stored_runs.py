@@ -1,0 +1,66 @@
+"""Run folders that a release wrote must open in every later one. Never regenerate these."""
+
+import hashlib
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import ROOT, Run, runs_in
+
+from bsbench.runs import identity
+
+STORED = ROOT / "tests/stored"
+# Each command was run to its end in whole/, and interrupted half-way in cut/.
+RECORD = json.loads((STORED / "format1-pairs/record.json").read_text())
+REVISED_SINCE = []  # the commands whose results a later revision has changed
+
+
+def test_format_1_is_listed_and_reported(bench):
+    shutil.copytree(STORED / "format1", "runs")
+    assert bench("runs runs").out.splitlines()[-1] == "1 interrupted, 2 finished"
+    assert "damaged" not in bench("report runs").out
+    means = pd.read_csv("runs/report/summary.csv").set_index("optimizer")["mean"]
+    for summary in (run.summary for run in runs_in("runs")[1:]):
+        assert means[summary["optimizer"]] == pytest.approx(summary["test_accuracy"])
+
+
+def arithmetic():
+    """A digest of what this processor and these libraries make of a few sums."""
+    torch.manual_seed(0)
+    maps, matrix = torch.randn(9, 3, 8, 8), torch.randn(37, 64)
+    results = [
+        (matrix @ matrix.T).softmax(1).sum(0),
+        torch.nn.functional.conv2d(maps, maps[:2, :, :5, :5]).sigmoid(),
+        torch.nn.LSTM(64, 4)(matrix)[0].detach(),
+        matrix.double().numpy() @ np.ones((64, 5)),
+    ]
+    versions = f"{torch.__version__} {np.__version__} {torch.backends.cpu.get_cpu_capability()}"
+    content = b"".join(np.asarray(result).tobytes() for result in results)
+    return hashlib.sha256(versions.encode() + content).hexdigest()
+
+
+@pytest.mark.parametrize("name", RECORD["commands"])
+def test_stored_runs_are_skipped_resumed_and_reproduced(bench, monkeypatch, name):
+    """To the last bit, unless the arithmetic or a revision has changed. Then, to rounding."""
+    shutil.copytree(STORED / "format1-pairs", ".", dirs_exist_ok=True)
+    [stored] = runs_in(f"whole/{name}")
+    line = RECORD["commands"][name]
+    revised = "Skipped" not in bench(f"train {line} output_dir=whole/{name}").out
+    assert revised == (name in REVISED_SINCE)
+    exact = not revised and arithmetic() == RECORD["arithmetic"]
+    for part in identity.REVISIONS:
+        monkeypatch.setitem(identity.REVISIONS, part, 1)
+    assert "Skipped" in bench(f"train {line} output_dir=whole/{name}").out
+    assert "Resuming after" in bench(f"train {line} output_dir=cut/{name}").err
+
+    original = Run(STORED / "format1-pairs" / stored.path)
+    tolerance = {"rtol": 0, "atol": 0} if exact else {"rtol": 1e-3, "atol": 1e-4}
+    for run in *runs_in(f"cut/{name}"), bench.train(line):
+        for file in original.path.glob("*.csv"):
+            theirs = original.table(file.name)
+            pd.testing.assert_frame_equal(run.table(file.name)[list(theirs)], theirs, **tolerance)
+        key = "models" if "models" in original.checkpoint else "model"
+        torch.testing.assert_close(run.checkpoint[key], original.checkpoint[key], **tolerance)
