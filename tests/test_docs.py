@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, runs_in
 
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
@@ -21,8 +21,8 @@ def test_library_page():
     assert names["optimizer"].status == "goal_met" and names["min_lr"] < names["max_lr"]
 
 
-def test_compare_your_optimizer_page():
-    page = "compare-your-optimizer.md"
+def follow(page):
+    """Save a page's files and run its commands. Returns what they print."""
     for content in blocks(page, "python", "yaml"):
         path = Path(content.splitlines()[0].removeprefix("# "))
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +36,19 @@ def test_compare_your_optimizer_page():
         check=False,
     )
     assert result.returncode == 0, result.stderr
-    assert re.search(r"\\toprule.*signum & lr=0.003 & 3 & 9\d\.\d\d", result.stdout, re.DOTALL)
+    return result.stdout
+
+
+def test_compare_your_optimizer_page():
+    out = follow("compare-your-optimizer.md")
+    assert re.search(
+        r"\\toprule.*signum & lr=0.003, beta=0.9 & 3 & (\\textbf{)?9\d\.\d\d", out, re.DOTALL
+    )
+
+
+def test_own_task_page():
+    assert "Test mae" in follow("own-task.md")
+    assert min(run.summary["test_mae"] for run in runs_in()) < 0.05
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

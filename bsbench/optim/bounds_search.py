@@ -36,7 +36,9 @@ BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
 TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
 MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
-CAUTION = 0.6  # a trial's best rate suits a run of 1 / CAUTION times its length
+# A run of n trials' lengths gets the best trial's rate times BOLDNESS / n^DECLINE, as fitted to
+# the development tasks of scripts/regret.
+BOLDNESS, DECLINE, MAX_DIVISOR = 1.3, 0.6, 4.5
 SCOUTED_RUNGS = 4  # so many are tried upwards, although the loss does not improve
 MAX_HELD_OUT = 2000  # examples
 
@@ -232,7 +234,8 @@ class _Ladder:
         if best is None:
             return None
         # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
-        rung = self._vertex(best) - math.log(min(CAUTION * self.lengths, MAX_LENGTHS), RUNG) / 2
+        divisor = min(self.lengths**DECLINE / BOLDNESS, MAX_DIVISOR)
+        rung = self._vertex(best) - math.log(divisor, RUNG)
         at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
         if at_cliff:
             rung = min(rung, best - 1)

@@ -171,7 +171,7 @@ def rates_table(tasks: Sequence[Task]) -> Table | None:
             choice, here, notes = task.choices[optimizer], [], "range test"
             if optimizer.name == "bsadam":  # but never a bound that the user set
                 automatic = [g for g in family if not any(map(g.settings.get, BOUNDS))]
-                for run in [run for group in automatic for run in group.finished][:1]:
+                for run in [r for g in automatic for r in g.finished if "max_lr" in r.summary][:1]:
                     here = [run.summary["min_lr"], run.summary["max_lr"]]
             elif choice and choice.finished and len(family) > 1:
                 here, notes = [choice.settings.get("optimizer.lr")], _notes(task, choice)

@@ -62,7 +62,12 @@ def run_range_test(task: Task, seed: int, world: World) -> RangeTest:
             **Budget.of(config.trainer, batches).cycle,
             **config.trial_options,
         )
-    return replace(found, chosen=None) if settings.steps < MIN_POINTS else found
+    if settings.steps < MIN_POINTS:
+        return replace(found, chosen=None)
+    learnt = [trial for trial in found.trials if found.has_learnt(trial)]
+    if learnt and not found.chosen and settings.steps < RELIABLE_STEPS:  # a little is all they can
+        found.chosen = min(learnt, key=lambda trial: trial.held_out_loss)
+    return found
 
 
 def conclusion(found: RangeTest, config: Config) -> dict[str, Any]:

@@ -15,12 +15,11 @@ from bsbench.config.plan import make_plan
 from bsbench.launch.job import run_job
 from scripts.regret.tasks import TASKS, write_data
 
-SEEDS = "0,1,2"
 ALLOWED = {"val_accuracy": 0.02, "val_perplexity": 0.05}  # points; a share of the best
 
 
 def summaries(line: str) -> list[dict]:
-    jobs = make_plan(Composer(), "train", [*shlex.split(line), f"seed={SEEDS}"], True).jobs
+    jobs = make_plan(Composer(), "train", shlex.split(line), True).jobs
     outcomes = [run_job(job) for job in jobs]
     if failed := [outcome.error for outcome in outcomes if not outcome.ok]:
         sys.exit(failed[0])
@@ -69,6 +68,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("words", nargs="*", help="only the tasks with one of these in their name")
     parser.add_argument("--out", type=Path, default=Path("results/runs/regret"))
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     write_data(options.out / "data")
     print("| Task | Automatic `max_lr` | Score | The grid's best | Score | Regret |")
@@ -77,7 +77,7 @@ def main() -> int:
     for name, line in TASKS.items():
         if not options.words or any(word in name for word in options.words):
             line = f"{line.format(data=options.out / 'data')} output_dir={options.out}"
-            row, passed = measure(name, line)
+            row, passed = measure(name, f"{line} seed=range({options.seeds})")
             print(row, flush=True)
             misses += not passed
     print(f"\n{misses} task(s) lose more than 2 points, or 5% of a perplexity.")

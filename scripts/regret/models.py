@@ -57,3 +57,23 @@ class TextTransformer(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         later = nn.Transformer.generate_square_subsequent_mask(len(tokens))
         return self.head(self.block(self.words(tokens) + self.positions[: len(tokens)], later))
+
+
+class RowGru(nn.Module):
+    def __init__(self, num_classes: int, width: int = 32) -> None:
+        super().__init__()
+        self.gru, self.head = nn.GRU(8, width, batch_first=True), nn.Linear(width, num_classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.gru(images[:, 0])[0][:, -1])
+
+
+def tanh_mlp(in_features: int, num_classes: int, width: int = 32) -> nn.Module:
+    return nn.Sequential(nn.Linear(in_features, width), nn.Tanh(), nn.Linear(width, num_classes))
+
+
+def group_norm_cnn(num_classes: int, width: int = 16) -> nn.Module:
+    stack: list[nn.Module] = []
+    for inputs in 1, width:
+        stack += [nn.Conv2d(inputs, width, 3), nn.GroupNorm(4, width), nn.SiLU()]
+    return nn.Sequential(*stack, nn.Flatten(), nn.Linear(16 * width, num_classes))

@@ -27,9 +27,6 @@ DEVELOPMENT = {
     "ecoli, logistic units, full batch": "dataset=ecoli dataset.val_fraction=0.3",
     "LSTM, clipped": "dataset=text dataset.path={data}/chain model.layers=1 model.units=32 "
     "model.dropout=0.1 dataset.window=10 trainer.epochs=5",
-}
-# These were written once the rule was frozen.
-LATER = {
     "Residual MLP, LayerNorm, dropout": f"{DIGITS} {OWN_MODEL}.residual_mlp "
     "trainer.batch_size=32 trainer.epochs=15",
     "Text transformer, unclipped": "dataset=text dataset.path={data}/chain "
@@ -39,15 +36,26 @@ LATER = {
     "Rings, rare class, logistic units, batch 16": f"{TABLE}/rings.csv trainer.batch_size=16 "
     "model.activation=logistic model.hidden=[32] trainer.epochs=60",
 }
+# These were written once the rule was frozen.
+LATER = {
+    "GRU over rows of pixels, batch 32": f"{DIGITS} {OWN_MODEL}.RowGru trainer.batch_size=32 "
+    "trainer.epochs=15",
+    "Parity of three among ten, tanh, batch 64": f"{TABLE}/parity.csv {OWN_MODEL}.tanh_mlp "
+    "trainer.batch_size=64",
+    "CNN with GroupNorm, batch 256, weight decay": f"{DIGITS} {OWN_MODEL}.group_norm_cnn "
+    "trainer.batch_size=256 optimizer.weight_decay=1e-4",
+    "yeast, two ReLU layers, batch 32": "dataset=yeast dataset.folds=2 dataset.val_fraction=0.5 "
+    "model.activation=relu model.hidden=[32,32] trainer.batch_size=32 trainer.epochs=40",
+}
 TASKS = DEVELOPMENT | LATER
 
 
 def write_data(folder: Path) -> None:
     (folder / "chain").mkdir(parents=True, exist_ok=True)
-    for name, make in {"traits": _traits, "noisy": _noisy, "wide": _wide, "rings": _rings}.items():
+    for make in _traits, _noisy, _wide, _rings, _parity:
         features, labels = make(np.random.default_rng(0))
         table = pd.DataFrame(features).add_prefix("x").round(3).assign(kind=labels)
-        table.to_csv(folder / f"{name}.csv", index=False)
+        table.to_csv(folder / f"{make.__name__[1:]}.csv", index=False)
     words = _chain(np.random.default_rng(0), 30_000)
     parts = {"train": words[:20_000], "valid": words[20_000:29_000], "test": words[29_000:]}
     for name, part in parts.items():
@@ -83,6 +91,12 @@ def _rings(random: np.random.Generator) -> tuple[NDArray, NDArray]:
     radii, angles = 1 + labels + random.normal(0, 0.25, 3000), random.uniform(0, 2 * np.pi, 3000)
     plane = radii * np.array([np.cos(angles), np.sin(angles)])
     return np.column_stack([*plane, random.normal(size=(3000, 2))]), labels
+
+
+def _parity(random: np.random.Generator) -> tuple[NDArray, NDArray]:
+    """Whether an odd number of the first three of ten noisy signs are positive."""
+    signs = random.choice([-1, 1], size=(5000, 10))
+    return signs + random.normal(0, 0.3, signs.shape), (signs[:, :3] > 0).sum(1) % 2
 
 
 def _chain(random: np.random.Generator, length: int) -> NDArray:

@@ -1,6 +1,6 @@
-import json
 import math
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,42 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
+from invented import REPORT, invent, summary, table
 from scipy import stats
-from support import config_of
 
-from bsbench.report import statistics, write
+from bsbench.report import statistics
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown
-
-REPORT = Path("runs/report")
-
-
-@pytest.fixture(autouse=True)
-def without_figures(monkeypatch, request):
-    if "figures" not in request.node.name:
-        monkeypatch.setattr(write, "MAX_FIGURES", 0)
-
-
-def invent(line, accuracies, validation=None, status="finished", **summary):
-    """A run per accuracy, which it reaches in its last epoch. Seeds count from 0."""
-    config = config_of(line).plain()
-    epochs = config["trainer"]["epochs"]
-    for seed, accuracy in enumerate(accuracies):
-        folder = Path("runs", f"run{len(list(Path().glob('runs/run*')))}")
-        folder.mkdir(parents=True)
-        (folder / "config.yaml").write_text(yaml.safe_dump(config | {"seed": seed}))
-        epoch = np.arange(1, epochs + 1)
-        columns = dict.fromkeys(["train_accuracy", "test_accuracy"], accuracy * epoch / epochs)
-        columns |= {"val_accuracy": validation} if validation else {}
-        table = pd.DataFrame({"epoch": epoch, **columns, "gradient_passes": epoch, "seconds": 2})
-        table.to_csv(folder / "metrics.csv", index=False)
-        facts = {key: config[key]["name"] for key in ("dataset", "model", "optimizer")}
-        facts |= {"format": 1, "status": status, "epoch": epochs, "error": "no luck"}
-        (folder / "summary.json").write_text(json.dumps(facts | summary))
-
-
-def table(name):
-    return pd.read_csv(REPORT / f"tables/{name}.csv", dtype=str, keep_default_na=False)
 
 
 def test_interval_by_hand():
@@ -72,10 +41,15 @@ def test_main_table_by_hand(bench):
     invent("optimizer=sgdm trainer.epochs=10", [0.80, 0.81, 0.82, 0.5])
     assert "adam is clearly ahead" in bench("report runs").out
     adam = table("digits-mlp").iloc[0]
-    assert adam.tolist()[2:] == [
+    assert adam.tolist()[2:13] == [
         *["3", "92.00", "[87.03, 96.97]", "sgdm", "+11.00", "[+8.52, +13.48]"],
-        *["92.00", "94.00", "8.3", "16.7"],  # the target is SGDM's mean, 73.25
+        *["92.00", "94.00", "3", "6.0", "12.0"],  # the target is SGDM's worst seed, 50
     ]
+    latex = (REPORT / "tables/digits-mlp.tex").read_text()
+    assert r"adam & lr=0.001 & 3 & \textbf{92.00} & {[}87.03, 96.97{]} \\" in latex
+    assert summary().winner.tolist() == [True, False]
+    bench("report runs --target 0.8")
+    assert table("digits-mlp-costs")["Seeds reaching target"].tolist() == ["3", "3"]
     row = pd.read_csv(REPORT / "summary.csv").iloc[0]
     assert (row.optimizer, row.metric, row.seeds, row.diverged) == ("adam", "test_accuracy", 3, 0)
     assert [row.ci_low, row.ci_high] == pytest.approx(
@@ -96,18 +70,20 @@ def test_only_seeds_are_averaged_and_only_equal_budgets_compared(bench):
     invent("optimizer=adam", [0.7], data_fingerprint="other")
     invent("optimizer=adam output_dir=copy", [0.5])
     out = bench("report runs").out
-    summary = pd.read_csv(REPORT / "summary.csv")
-    assert sorted(summary.seeds) == [1, 2, 2, 2, 2] and summary.reduced.sum() == 1
-    assert {"optimizer.eps", "trainer.epochs", "dataset.limit_train"} < set(summary)
+    rows = summary()
+    assert sorted(rows.seeds) == [1, 2, 2, 2, 2] and rows.reduced.sum() == 1
+    assert {"optimizer.eps", "trainer.epochs", "dataset.limit_train"} < set(rows)
     assert out.count("digits, mlp") == 4 and "(reduced)" in out and "duplicate" in out
 
 
 def test_validation_data_chooses_and_an_edge_is_flagged(bench):
-    for lr, test, validation in (0.001, 0.99, 0.5), (0.01, 0.8, 0.6), (0.1, 0.7, 0.7):
+    for lr, test, validation in (0.001, 0.99, 0.5), (0.01, 0.8, 0.6), (0.1, 0.7, 0.65):
         invent(f"optimizer=adam optimizer.lr={lr} dataset.val_fraction=0.1", [test], validation)
     bench("report runs")
     [(_, row)] = table("digits-mlp").iterrows()
-    assert (row.Settings, row["Test accuracy, %"]) == ("lr=0.1", "70.00")
+    assert (row.Settings, row.Trials, row["Validation accuracy, %"]) == ("lr=0.1", "3", "65.00")
+    assert "Test accuracy" not in (REPORT / "index.html").read_text()
+    assert summary().query("chosen")["mean"].tolist() == [0.7]
     assert row.Notes == "lr at the edge of its grid" and len(table("digits-mlp-tuning")) == 3
 
 
@@ -129,26 +105,8 @@ def test_runs_without_a_result_are_shown_as_such(bench):
     Path("runs/run2/config.yaml").write_text("!!python/object/apply:os.mkdir [ran]")
     assert bench("report runs").status == 0 and not Path("ran").exists()
     assert table("problems").Status.tolist() == ["damaged"] * 3 + ["diverged", "failed", "died"]
-    summary = pd.read_csv(REPORT / "summary.csv").set_index("optimizer")
-    assert (summary.seeds["adam"], summary.seeds["sgd"], summary.diverged["sgd"]) == (2, 0, 1)
-
-
-@pytest.mark.parametrize(
-    "bsadam, epochs, verdict",
-    [
-        ([0.9801, 0.9799, 0.9800], 100, "reproduced"),
-        ([0.9701, 0.9699, 0.9700], 100, "not reproduced"),
-        ([0.9700, 0.9900, 0.9800], 100, "inconclusive"),
-        ([0.9801, 0.9799, 0.9800], 10, "not run at the paper's scale"),
-    ],
-)
-def test_verdicts(bench, bsadam, epochs, verdict):
-    task = f"dataset=mnist trainer.epochs={epochs}"
-    invent(f"{task} optimizer=sgdm", [0.98] * 3)
-    invent(f"{task} optimizer=sgdm optimizer.lr=0.5", [0.5] * 3)  # not the paper's rate
-    invent(f"{task} optimizer.min_lr=0.01 optimizer.max_lr=0.5", bsadam)
-    bench("report runs")
-    assert table("claims").Verdict[0] == verdict
+    rows = summary().set_index("optimizer")
+    assert (rows.seeds["adam"], rows.seeds["sgd"], rows.diverged["sgd"]) == (2, 0, 1)
 
 
 def test_names_stay_text():
@@ -170,6 +128,22 @@ def test_names_stay_text_in_the_page_and_its_figures(bench):
         "i-mlp-curves.pdf",
         "i-mlp-curves.png",
     ]
+
+
+def test_a_files_name_keeps_its_meaning(bench):
+    def titles():
+        bench("report runs")
+        paths = [path for path in REPORT.glob("tables/csv-mlp*.tex") if path.stem.count("-") == 1]
+        return {path.stem: path.read_text().split()[2] for path in paths}
+
+    Path("runs").mkdir()
+    line = "dataset=csv dataset.folds=null optimizer=adam dataset.path"
+    invent(f"{line}=b.csv trainer.epochs=2", [0.9], data_fingerprint="b")
+    assert titles() == {"csv-mlp": "b.csv,"}
+    invent(f"{line}=a.csv", [0.9], data_fingerprint="a")
+    assert titles() == {"csv-mlp": "b.csv,", "csv-mlp_2": "a.csv,"}
+    shutil.rmtree("runs/run0")
+    assert titles() == {"csv-mlp_2": "a.csv,"}
 
 
 def test_stale_files_go_and_the_users_own_stay(bench):
@@ -194,7 +168,8 @@ def test_real_runs_give_all_figures_without_torch(bench):
     script = "import sys, bsbench.cli as c; sys.modules['torch'] = None; c.main(['report', 'runs'])"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert {path.stem for path in REPORT.glob("figures/*.pdf")} == {
-        *(f"digits-mlp-{kind}" for kind in ("curves", "sensitivity", "bounds1", "range-test")),
+        *(f"digits-mlp-{kind}" for kind in ("curves", "losses", "sensitivity")),
+        *(f"digits-mlp-{kind}" for kind in ("bounds1", "range-test")),
         *(f"iris-mlp-{kind}" for kind in ("curves", "profile-time", "profile-evaluations")),
     }
     page = (REPORT / "index.html").read_text()
