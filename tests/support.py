@@ -23,7 +23,7 @@ from bsbench.tasks.base import Shard
 
 ROOT = Path(__file__).parents[1]
 BOUNDS = "optimizer.min_lr=0.01 optimizer.max_lr=0.3"
-FIRST_ORDER = ["sgdm", "sgd", "nesterov", "adagrad", "rmsprop", "adam", "amsgrad", "adamw"]
+FIRST_ORDER = ["sgdm", "sgd", "nesterov", "adagrad", "rmsprop", "adam", "amsgrad", "adamw", "muon"]
 CG = ["pr", "pr+", "mpr+"]
 OPTIMIZERS = ["bsadam", *FIRST_ORDER, *CG]
 CPU = torch.device("cpu")

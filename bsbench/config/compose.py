@@ -38,8 +38,9 @@ IMPLIED_MODEL = {
     "image_folder": "cnn",
 }
 IMPLIED_DATASET = {
-    **dict.fromkeys(["resnet34", "densenet121", "senet34"], "cifar10"),
-    "lstm": "ptb",
+    **dict.fromkeys(["resnet8", "resnet34", "densenet121", "senet34"], "cifar10"),
+    **dict.fromkeys(["lstm", "transformer"], "ptb"),
+    "autoencoder": "mnist",
 }
 
 # Of Hydra's own settings, those that we honour or that it fills in itself.
@@ -148,13 +149,8 @@ class Composer:
             for config in (composed, self.compose([]))
         )
         changed = [k for k, v in theirs.items() if v != ours.get(k) and not k.startswith(HONOURED)]
-        if any(word.startswith("hydra.sweeper") for word in typed):  # an experiment's are honoured
-            changed.append("sweeper.params")
-        for key in changed[:1]:
-            advice = next((text for start, text in INSTEAD.items() if key.startswith(start)), "")
-            raise InputError(
-                f"bsbench runs its jobs itself, and would ignore hydra.{key}. {advice}".strip()
-            )
+        if changed:
+            raise ignored(changed[0])
 
     def _split(self, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
         """Into options and values, with our shorthands spelt out."""
@@ -169,7 +165,7 @@ class Composer:
             elif self.is_group(key) and not isinstance(value, dict):
                 options.append(word)
                 targets = [target for target in targets if not target.startswith(f"{key}.")]
-            elif section == "optimizer" and name in CustomOptimizer.model_fields:
+            elif section == "optimizer" and name in CustomOptimizer.model_fields and word[0] != "~":
                 values.append(f"++{word.lstrip('+')}")  # an option file need not list these
             else:
                 values.append(word)
@@ -210,6 +206,13 @@ class Composer:
                 del settings["hydra"]
             return unknown_key(unknown[1], settings | {"experiment": None})
         return " ".join(f"{error} {error.__cause__ or ''}".split())
+
+
+def ignored(key: str) -> InputError:
+    advice = next((text for start, text in INSTEAD.items() if key.startswith(start)), "")
+    return InputError(
+        f"bsbench runs its jobs itself, and would ignore hydra.{key}. {advice}".strip()
+    )
 
 
 def resolved(node: DictConfig) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from bsbench.config.compose import Composer, quoted, resolved
+from bsbench.config.compose import Composer, ignored, quoted, resolved
 from bsbench.config.schema import Command, Job
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
@@ -31,6 +31,8 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
     # Most Hydra projects have no default experiment, so their users are used to the plus.
     words = [word[1:] if word.startswith(("+experiment=", "+task=")) else word for word in words]
     asked = _grid(composer, words)
+    if any(key.startswith("hydra.sweeper") for key in asked):  # only an experiment's are honoured
+        raise ignored("sweeper.params")
     swept = [key for key, values in asked.items() if len(values) > 1]
     # Hydra would silently run one job for an experiment or a launcher that is named without -m.
     is_sweep = multirun or "experiment" in asked or "hydra/launcher" in asked

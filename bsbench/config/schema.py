@@ -38,6 +38,9 @@ Share = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
 Location = Annotated[Path, Field(strict=False), NEITHER]
 Columns = Annotated[list[str | int], READING]
+DecayOn = Annotated[Literal["all", "matrices"], ADDED]  # matrices: not biases or norms
+# For `compare`: settings to tune beside the rate, each with its values in order.
+Search = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], NEITHER]
 Command = Literal["train", "lr-range-test"]
 
 
@@ -59,7 +62,7 @@ class Data(Section):
 
 class ImageData(Data):
     task = "images"
-    models = "mlp", "cnn", "resnet34", "densenet121", "senet34"
+    models = "mlp", "cnn", "resnet34", "densenet121", "senet34", "resnet8", "autoencoder"
 
     mean: list[float] | None  # per channel, for pixels in [0, 1]; null: from the training split
     deviation: list[PositiveFloat] | None
@@ -85,9 +88,10 @@ class KnownImageData(ImageData):
 
 class TextData(Data):
     task = "text"
-    models = ("lstm",)
+    models = "lstm", "transformer"
 
-    window: PositiveInt  # steps of backpropagation through time
+    window: PositiveInt  # steps of backpropagation through time, or a transformer's context
+    tokens: Annotated[Literal["word", "char"], ADDED] = "word"
     limit_train: Annotated[int, Field(ge=2)] | None
     limit_test: Annotated[int, Field(ge=2)] | None
 
@@ -122,6 +126,8 @@ class CsvData(TableData):
     name: Literal["csv"]
     path: Location
     target: Annotated[str | int | None, READING] = None  # the column to predict; null: the last
+    # null: regress on a continuous column, if `target` names it.
+    regression: Annotated[bool | None, READING, ADDED] = None
     ignore: Columns = []  # columns to leave out
     keep: Columns = []  # columns to use although they look like IDs
     categorical: Columns = []  # columns of numbers that stand for categories
@@ -158,7 +164,8 @@ class Custom(Section):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return dict(self.model_extra or {})
+        # Hydra's users mark an optimizer as partial, since it still lacks its parameters.
+        return {key: value for key, value in (self.model_extra or {}).items() if key != "_partial_"}
 
     @field_validator("target")
     @classmethod
@@ -182,6 +189,10 @@ class CustomOptimizer(Custom):
     lr: NonNegativeFloat | None = None  # null, like the next: the class's own default
     weight_decay: NonNegativeFloat | None
     closure: bool = False  # give `step` a closure, although it does not insist on one
+    decay_on: DecayOn = "all"
+    create_graph: Annotated[bool, ADDED] = False  # it differentiates the gradient
+    matrices_only: Annotated[bool, ADDED] = False  # although it does not refuse other weights
+    search: Search = {}
 
 
 class TaskModel(Section):
@@ -202,7 +213,7 @@ class Cnn(Section):
 
 
 class DeepCnn(Section):
-    name: Literal["resnet34", "densenet121", "senet34"]
+    name: Literal["resnet8", "resnet34", "densenet121", "senet34"]
 
 
 class Lstm(Section):
@@ -212,9 +223,41 @@ class Lstm(Section):
     dropout: Share
 
 
+class Transformer(Section):
+    task: ClassVar[str] = "windows"  # in place of its data's usual one
+
+    name: Literal["transformer"]
+    layers: PositiveInt
+    width: PositiveInt
+    heads: PositiveInt
+    dropout: Share
+    tied: bool  # the output layer shares the embedding's weights
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"model.heads={self.heads} must divide model.width={self.width}")
+        return self
+
+
+class Autoencoder(Section):
+    task: ClassVar[str] = "reconstruction"
+
+    name: Literal["autoencoder"]
+    # The encoder's layers, the last being the code; null: MNIST's, shrunk for smaller images.
+    hidden: Annotated[list[PositiveInt], Field(min_length=1)] | None
+
+
 class FirstOrder(Section):
     lr: PositiveFloat
     weight_decay: NonNegativeFloat
+    decay_on: DecayOn = "all"
+    search: Search = {}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For its class."""
+        return self.model_dump(exclude={"name", "decay_on", "search"})
 
 
 class BsadamConfig(FirstOrder):
@@ -261,6 +304,13 @@ class RmspropConfig(FirstOrder):
 class AdamConfig(FirstOrder):
     name: Literal["adam", "amsgrad", "adamw"]
     betas: Betas
+    eps: PositiveFloat
+
+
+class MuonConfig(FirstOrder):
+    name: Literal["muon"]
+    momentum: Share
+    betas: Betas  # like the next, of the AdamW that takes all but the hidden matrices
     eps: PositiveFloat
 
 
@@ -349,11 +399,13 @@ class RangeTest(Section):
 
 
 class Recipe(Section):
-    """Defaults that the optimizers' own files refer to."""
+    """Defaults that come with a data set or a model."""
 
     sgd_lr: PositiveFloat
     momentum_lr: PositiveFloat
     weight_decay: NonNegativeFloat
+    steps: PositiveInt | None = None  # for this budget alone,
+    eval_every: PositiveInt | None = None  # this replaces the usual twenty evaluations
 
 
 def _is_custom(section: Any) -> str:
@@ -363,8 +415,10 @@ def _is_custom(section: Any) -> str:
 
 OwnData = ImageFolderData | TextFolderData | CsvData
 AnyData = KnownImageData | PtbData | UciData | OwnData | TaskData
-OurModel = Mlp | Cnn | DeepCnn | Lstm | TaskModel
-OurOptimizer = BsadamConfig | SgdConfig | AdagradConfig | RmspropConfig | AdamConfig | CgConfig
+OurModel = Mlp | Cnn | DeepCnn | Lstm | Transformer | Autoencoder | TaskModel
+OurOptimizer = (
+    BsadamConfig | SgdConfig | AdagradConfig | RmspropConfig | AdamConfig | MuonConfig | CgConfig
+)
 AnyModel = Annotated[
     Annotated[OurModel, Field(discriminator="name"), Tag("ours")]
     | Annotated[CustomModel, Tag("custom")],
@@ -412,7 +466,8 @@ class Config(Section):
     def trial_options(self) -> dict[str, Any]:
         """What the range test's trials give Bsadam beside its bounds."""
         if isinstance(self.optimizer, BsadamConfig):
-            return self.optimizer.model_dump(exclude={"name", "min_lr", "max_lr", "fused"})
+            arguments = self.optimizer.arguments
+            return {k: v for k, v in arguments.items() if k not in ("min_lr", "max_lr", "fused")}
         return {"weight_decay": self.optimizer.weight_decay or 0.0}
 
     def plain(self) -> dict[str, Any]:

@@ -96,6 +96,10 @@ def _check_combination(config: Config) -> None:
         raise InputError("A run needs a budget. Set trainer.epochs or trainer.steps.")
     if trainer.tensorboard and not find_spec("tensorboard"):
         raise InputError("trainer.tensorboard=true needs: pip install tensorboard")
+    if getattr(config.optimizer, "create_graph", False) and (
+        trainer.compile or trainer.devices != 1
+    ):
+        raise InputError("optimizer.create_graph needs one device, and no trainer.compile.")
     if config.simulations > 1 and not config.is_study:
         raise InputError(f"simulations={config.simulations} is for cross-validated tables.")
     if isinstance(dataset, TableData):
@@ -130,6 +134,8 @@ def _without_unused(config: Config, command: Command) -> Config:
         raise InputError("range_test=null leaves no way to find the bounds; remove it.")
     if config.trainer.steps:
         blanks["trainer.epochs"] = None
+        if config.recipe and config.trainer.steps == config.recipe.steps:
+            blanks["trainer.eval_every"] = config.trainer.eval_every or config.recipe.eval_every
     if isinstance(config.dataset, TextData):  # it has a validation split of its own
         blanks["dataset.val_fraction"] = 0.0
     if isinstance(optimizer, CgConfig) and command == "train":

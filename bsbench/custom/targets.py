@@ -5,8 +5,8 @@ import importlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
@@ -61,6 +61,43 @@ def _module(name: str) -> Any:
 def _offers(holder: Any) -> list[str]:
     names = [n for n, value in vars(holder).items() if callable(value) and not n.startswith("_")]
     return names + [module.name for module in pkgutil.iter_modules(getattr(holder, "__path__", []))]
+
+
+def instantiated(key: str, value: Any) -> Any:
+    """With every nested `_target_` built, as Hydra would: `_partial_` and `_args_` included."""
+    if isinstance(value, list):
+        return [instantiated(key, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    inner = {name: instantiated(f"{key}.{name}", item) for name, item in value.items()}
+    if "_target_" not in inner:
+        return inner
+    target = load_target(f"{key}._target_", inner.pop("_target_"))
+    is_partial, positional = inner.pop("_partial_", False), inner.pop("_args_", [])
+    return partial(target, *positional, **inner) if is_partial else target(*positional, **inner)
+
+
+def class_named(key: str, value: Any) -> Target | None:
+    """If it is a class's dotted name, and not text such as a file's."""
+    parts = value.split(".") if isinstance(value, str) else []
+    if len(parts) < 2 or not all(map(str.isidentifier, parts)) or Path(value).exists():
+        return None
+    try:
+        found = load_target(key, value)
+    except InputError:
+        if key.endswith("optimizer"):  # which can only be a class, so this is a misspelling
+            raise
+        return None
+    return found if inspect.isclass(found) else None
+
+
+def targets_in(key: str, value: Any) -> Iterator[str]:
+    """All the code that a section names."""
+    if isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from [item] if name == "_target_" else targets_in(f"{key}.{name}", item)
+    elif key.startswith("optimizer.") and class_named(key, value):
+        yield value
 
 
 def named_parameters(target: Target) -> dict[str, Parameter]:

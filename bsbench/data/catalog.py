@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
 
-from bsbench.config.schema import Config, CsvData, ImageFolderData, OwnData
+from bsbench.config.schema import Config, CsvData, ImageFolderData, OwnData, PtbData
 from bsbench.data import cifar, mnist, ptb, tables
 from bsbench.data.image_folder import read_image_folder
 from bsbench.data.sources import Source
@@ -18,6 +18,7 @@ READERS: dict[str, Callable[[Path], Source]] = {
     "cifar10": partial(cifar.read_cifar, cifar.CIFAR10),
     "cifar100": partial(cifar.read_cifar, cifar.CIFAR100),
     "ptb": ptb.read_ptb,
+    "ptb-char": partial(ptb.read_ptb, tokens="char"),
     "iris": lambda _: tables.read_iris(),
     "diabetes": tables.read_diabetes,
     "sonar": lambda _: tables.read_bundled("sonar"),
@@ -41,6 +42,8 @@ def source_for(config: Config) -> Source:
             with _named_if_unreadable():
                 own_sources[key] = _read_own(dataset)
         return own_sources[key]
+    if isinstance(dataset, PtbData) and dataset.tokens == "char":
+        return read_source("ptb-char", config.data_dir)
     return read_source(dataset.name, config.data_dir, getattr(dataset, "path", None))
 
 

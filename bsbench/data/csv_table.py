@@ -1,4 +1,4 @@
-"""A user's classification table: which column is what."""
+"""A user's table: which column is what."""
 
 import re
 import unicodedata
@@ -19,6 +19,7 @@ from bsbench.errors import InputError, suggest
 MAX_ENCODED_CELLS = 500_000_000
 MAX_CLASSES = 10_000
 SAMPLE_VALUES = 2000
+MAX_LISTED = 200  # lines, in advice to be pasted
 MIN_ROWS_TO_JUDGE = 20  # with fewer, any column may hold no value twice
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|index|key|uuid)|(row|no|nr|#|unnamed: 0)\.?)|.*[a-z]I[dD]"
@@ -108,11 +109,17 @@ class _Reader:
 
         table = np.column_stack(features)
         arrays = {"features": table, "labels": labels, "is_numeric": np.array(kinds)}
-        counted = [f"{name} ({n:,})" for name, n in zip(classes, np.bincount(labels), strict=True)]
+        if classes:
+            counted = [
+                f"{name} ({n:,})" for name, n in zip(classes, np.bincount(labels), strict=True)
+            ]
+            problem = f"{len(classes)} classes: {some_of(counted)}"
+        else:
+            problem = f"Regression, on values from {labels.min():g} to {labels.max():g}"
         lines = [
             f"Read {config.path.name}: {self.rows:,} rows, {sum(kinds)} numeric and "
             f"{len(kinds) - sum(kinds)} text features, {np.isnan(table).sum():,} missing values.",
-            f"Target: column {self.names[target]}. {len(classes)} classes: {some_of(counted)}.",
+            f"Target: column {self.names[target]}. {problem}.",
         ]
         remarks = {
             "There is no header; columns go by number from 1.": not self.layout.has_header,
@@ -138,32 +145,57 @@ class _Reader:
         return found[0]
 
     def _labels(self, column: Column, is_declared: bool) -> tuple[NDArray, list[str]]:
-        """NA and None are class names like any other."""
-        if (blank := np.isin(column.values, csv_numbers.MISSING)).any():
-            line = self._line(column, blank)
-            raise self._error(
-                f"line {line} has no class in column {column.name}. Choose another dataset.target, "
-                f"or leave the line out with 'dataset.skip_lines=[{line}]'"
-            )
-        merged, values = np.arange(len(column.values)), column.values
+        """And the classes' names, of which regression has none. NA is a name like any other."""
+        config = self.config
         numbers = self._parse(column) if column.is_numeric else np.array([np.nan])
-        is_continuous = False
+        known = np.unique(numbers[~np.isnan(numbers)])
+        is_continuous = len(known) > (5 if (known % 1).any() else max(self.rows / 5, 20))
+        is_continuous &= not is_declared and config.regression is None
+        if config.regression or (is_continuous and config.target is not None):
+            return self._values_to_predict(column), []
+        if is_continuous:
+            raise self._error(
+                f"the last column, {column.name}, looks continuous ({len(known):,} different "
+                "values). To predict it, add dataset.regression=true. Otherwise name the column of "
+                "classes with dataset.target, or for these classes, add dataset.regression=false."
+            )
+
+        self._refuse_gaps(column, np.isin(column.values, csv_numbers.MISSING), "class")
+        merged, values = np.arange(len(column.values)), column.values
         if not np.isnan(numbers).any():  # 1 and 1.0 are one class
             merged = pd.factorize(numbers)[0]
             values = values[np.unique(merged, return_index=True)[1]]
-        if column.is_numeric and not is_declared:
-            fractional = (numbers[~np.isnan(numbers)] % 1).any()
-            is_continuous = len(values) > (5 if fractional else max(self.rows / 5, 20))
-        if is_continuous or len(values) > min(max(self.rows / 2, 10), MAX_CLASSES):
-            kind = "continuous" if is_continuous else "like an ID or free text"
+        if len(values) > min(max(self.rows / 2, 10), MAX_CLASSES):
             raise self._error(
-                f"column {column.name} looks {kind} ({len(values):,} different values), "
-                "and bsbench only classifies. Name the column of classes with dataset.target."
-                + (" If these are classes, list it in dataset.categorical." * is_continuous)
+                f"column {column.name} looks like an ID or free text ({len(values):,} different "
+                "values). Name the column to predict with dataset.target."
+                + " To regress on this one, add dataset.regression=true."
+                * column.is_numeric
             )
         if len(values) < 2:
             raise self._error(f"column {column.name} has one class. Set dataset.target.")
         return merged[column.codes].astype(np.int64), list(values)
+
+    def _values_to_predict(self, column: Column) -> NDArray:
+        if not column.is_numeric:
+            raise self._error(
+                f"column {column.name} is text, and dataset.regression needs numbers."
+            )
+        values = self._numbers(column)
+        self._refuse_gaps(column, np.bincount(column.codes, np.isnan(values)) > 0, "value")
+        if values.min() == values.max():
+            raise self._error(f"column {column.name} has one value. Set dataset.target.")
+        return values
+
+    def _refuse_gaps(self, column: Column, is_missing: NDArray, what: str) -> None:
+        if is_missing.any():
+            lines = self.layout.lines[is_missing[column.codes]].tolist()
+            skipped = ",".join(map(str, sorted([*self.config.skip_lines, *lines[:MAX_LISTED]])))
+            more = f", and {len(lines) - 1:,} more have none" * (len(lines) > 1)
+            raise self._error(
+                f"line {lines[0]} has no {what} in column {column.name}{more}. Choose another "
+                f"dataset.target, or leave such lines out with 'dataset.skip_lines=[{skipped}]'"
+            )
 
     def _parse(self, column: Column) -> NDArray:
         """Per distinct value; NaN where it is no number."""

@@ -11,6 +11,7 @@ from bsbench.errors import InputError
 from bsbench.seeds import derive_seed
 
 FIXED_FOLDS = 5  # without cross-validation, the first of so many is the test set
+STRATA = 5
 
 Rows = dict[str, NDArray[np.intp]]  # of train, perhaps val, and test
 
@@ -41,6 +42,8 @@ def stratified_folds(labels: NDArray, config: TableData, seed: int, simulation: 
     if count > len(labels):
         raise InputError(f"dataset.folds={count}, but the table has {len(labels)} rows.")
     draws = np.random.default_rng(derive_seed(seed, "folds", simulation)).random(len(labels))
+    if labels.dtype.kind == "f":  # for regression, ranges of the target stand in for classes
+        labels = np.searchsorted(np.quantile(labels, np.linspace(0, 1, STRATA + 1)[1:-1]), labels)
     # Shuffled within each class, and then dealt out like cards.
     order = np.lexsort((draws, labels))
     dealt_to = np.arange(len(labels)) % count

@@ -1,5 +1,6 @@
 """The Penn Treebank, as prepared by Mikolov."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,16 @@ FILES = {
 }
 
 
-def read_ptb(data_dir: Path) -> Source:
+def read_ptb(data_dir: Path, tokens: str = "word") -> Source:
     numbers: dict[str, int] = {}
     arrays = {}
     for split, (name, sha256) in FILES.items():
         remote = Remote(f"ptb/{name}", [SITE + name], f"sha256:{sha256}")
         [path] = provide(remote, data_dir)
         verify(path, remote.checksum)
-        words = path.read_text(encoding="utf-8").replace("\n", " <eos> ").split()
-        arrays[split] = np.array([numbers.setdefault(w, len(numbers)) for w in words], np.int64)
+        text = path.read_text(encoding="utf-8")
+        pieces: Sequence[str] = text.replace("\n", " <eos> ").split()
+        if tokens == "char":
+            pieces = "".join(f"{line.strip()}\n" for line in text.splitlines())
+        arrays[split] = np.array([numbers.setdefault(p, len(numbers)) for p in pieces], np.int64)
     return Source(arrays, len(numbers), names=list(numbers))

@@ -21,7 +21,7 @@ class Source:
     """
 
     arrays: dict[str, NDArray]
-    classes: int
+    classes: int  # or tokens; 0 for a table whose labels are numbers to regress on
     description: str = ""  # of a user's files: what was read
     names: Sequence[str] = ()  # of the classes or words, by number, where the files have them
     categories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a table's, by column

@@ -1,4 +1,4 @@
-"""A user's text: a training, a validation and a test file of words."""
+"""A user's text: a training, a validation and a test file."""
 
 import io
 import itertools
@@ -28,8 +28,12 @@ FILE_WORDS = {
 def read_text_folder(config: TextFolderData) -> Source:
     paths = {split: _find(config.path, split) for split in FILE_WORDS}
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-    arrays = {"train": np.fromiter(map(numbers.__getitem__, _words(paths["train"])), np.int64)}
-    rare = ""
+    arrays = {
+        "train": np.fromiter(
+            map(numbers.__getitem__, _tokens(paths["train"], config.tokens)), np.int64
+        )
+    }
+    rare, unit = "", "word" if config.tokens == "word" else "character"
     if "<unk>" not in numbers and config.rare_as_unk and len(arrays["train"]):
         known = len(numbers)
         arrays["train"], words = _rarest_as_unknown(
@@ -38,7 +42,7 @@ def read_text_folder(config: TextFolderData) -> Source:
         numbers = {word: number for number, word in enumerate(words)}
         rare = (
             f"\n{paths['train'].name} has no <unk>, so its {known - len(words) + 1:,} rarest "
-            "word(s) are read as <unk>, to stand in for unseen ones."
+            f"{unit}(s) are read as <unk>, to stand in for unseen ones."
         )
     unknown = numbers["<unk>"]
     if len(numbers) > MAX_WORDS:
@@ -46,14 +50,14 @@ def read_text_folder(config: TextFolderData) -> Source:
             f"{paths['train']} has over {MAX_WORDS:,} different words. Replace the rare ones."
         )
     for split in "val", "test":
-        tokens = (numbers.get(word, unknown) for word in _words(paths[split]))
+        tokens = (numbers.get(word, unknown) for word in _tokens(paths[split], config.tokens))
         arrays[split] = np.fromiter(tokens, np.int64)
     for split in arrays:
         if not len(arrays[split]):
             raise InputError(f"{paths[split]} holds no words.")
     sizes = ", ".join(f"{len(arrays[split]):,} in {path.name}" for split, path in paths.items())
     description = (
-        f"Read {config.path.name}: {len(numbers):,} different words. Tokens: {sizes}. "
+        f"Read {config.path.name}: {len(numbers):,} different {unit}s. Tokens: {sizes}. "
         f"{(arrays['test'] == unknown).mean():.1%} of the test tokens are <unk>."
     )
     return Source(arrays, len(numbers), description + rare, list(numbers))
@@ -88,8 +92,12 @@ def _find(folder: Path, split: str) -> Path:
     return found[0]
 
 
-def _words(path: Path) -> Iterator[str]:
+def _tokens(path: Path, kind: str) -> Iterator[str]:
     for line in io.StringIO(read_text(path, MAX_BYTES), newline=None):
-        if words := unicodedata.normalize("NFC", line).split():
+        line = unicodedata.normalize("NFC", line)
+        if kind == "char":
+            yield from line.removesuffix("\n")
+            yield "<eos>"
+        elif words := line.split():
             yield from words
             yield "<eos>"

@@ -9,12 +9,15 @@ from bsbench.config.schema import Config, Custom, CustomOptimizer, Job, PlainSch
 from bsbench.custom.build import check_custom
 from bsbench.custom.fingerprint import code_facts
 from bsbench.custom.opened_files import with_files_read
-from bsbench.custom.targets import load_target
+from bsbench.custom.targets import load_target, targets_in
 from bsbench.errors import InputError
 from bsbench.runs.identity import Facts
 from bsbench.seeds import CPU, aside
 from bsbench.tasks import make_task
-from bsbench.training.optimizers import Budget, build_optimizer, has_rate, is_schedule_free
+from bsbench.training.objective import run_once
+from bsbench.training.optimizers import build_optimizer
+from bsbench.training.parameters import Parameters
+from bsbench.training.schedules import Budget, has_rate, is_schedule_free
 
 
 @dataclass
@@ -34,7 +37,9 @@ def content_facts(config: Config) -> Facts:
     for group in "task", "model", "optimizer":
         if isinstance(section := getattr(config, group), Custom):
             files = rehearse(config).files_read.get(group, [])
-            facts |= code_facts(group, [section.target], files)
+            facts |= code_facts(
+                group, [section.target, *targets_in(group, section.arguments)], files
+            )
     return facts
 
 
@@ -67,13 +72,16 @@ def _rehearse(config: Config) -> Rehearsal:
     seen = Rehearsal()
     with aside(0), closing(make_task(config, CPU)) as task:
         model, files = with_files_read(partial(_on_the_cpu, task.model, 0))
-    seen.files_read["task" if config.task else "model"] = files
-    if isinstance(config.optimizer, CustomOptimizer) and model is not None:
-        weights = [weight for weight in model.parameters() if weight.requires_grad]
-        build = partial(_on_the_cpu, build_optimizer, config, weights, Budget.of(config.trainer, 1))
+        seen.files_read["task" if config.task else "model"] = files
+        if not isinstance(config.optimizer, CustomOptimizer) or model is None:
+            return seen
+        parameters = Parameters(model, partial(run_once, task, model))
+        build = partial(
+            _on_the_cpu, build_optimizer, config, parameters, Budget.of(config.trainer, 1)
+        )
         optimizer, seen.files_read["optimizer"] = with_files_read(build)
-        if optimizer is not None:
-            seen.wants_no_schedule = is_schedule_free(optimizer) or not has_rate(optimizer)
+    if optimizer is not None:
+        seen.wants_no_schedule = is_schedule_free(optimizer) or not has_rate(optimizer)
     return seen
 
 

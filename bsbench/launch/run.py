@@ -13,6 +13,7 @@ from bsbench.errors import RunError
 from bsbench.launch.devices import describe_hardware, prepare_run
 from bsbench.launch.identify import content_facts
 from bsbench.optim.bounds_search import RangeTest
+from bsbench.optim.matrix_split import MatrixSplit
 from bsbench.progress import Progress, note
 from bsbench.runs.folder import Row, RunFolder
 from bsbench.runs.identity import Facts
@@ -117,6 +118,9 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
             "optimizer_state_bytes": training.optimizer_bytes,
         }
 
+    if isinstance(training.method.optimizer, MatrixSplit) and world.is_leader:
+        count = len(training.method.optimizer.pairs)
+        note(f"{config.optimizer.name} takes {count} hidden matrices, and AdamW the other weights.")
     writer.replace_log(training.history)  # the log may be ahead of the checkpoint, or torn
     writer.save(**_of_task(task, training.objective.model), **totals())
     if world.is_leader:

@@ -1,8 +1,9 @@
-"""ResNet-34 for 32×32 images, and SENet-34, which adds a gate to each of its blocks."""
+"""ResNets for 32×32 images, and SENet-34, which adds a gate to each of its blocks."""
 
 from torch import Tensor, nn
 
-STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))  # width, blocks
+STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))  # ResNet-34's widths and blocks
+SMALL_STAGES = ((16, 1), (32, 1), (64, 1))
 GATE_REDUCTION = 16
 
 
@@ -39,9 +40,17 @@ class BasicBlock(nn.Module):
 
 
 def resnet34(channels: int, classes: int, gated: bool = False) -> nn.Module:
-    inputs = STAGES[0][0]
+    return _resnet(channels, classes, STAGES, gated)
+
+
+def resnet8(channels: int, classes: int) -> nn.Module:
+    return _resnet(channels, classes, SMALL_STAGES, gated=False)
+
+
+def _resnet(channels: int, classes: int, stages: tuple, gated: bool) -> nn.Module:
+    inputs = stages[0][0]
     layers = [*_normalised_convolution(channels, inputs, 3, 1), nn.ReLU(inplace=True)]
-    for width, blocks in STAGES:
+    for width, blocks in stages:
         for _ in range(blocks):
             layers.append(BasicBlock(inputs, width, 1 if width == inputs else 2, gated))
             inputs = width

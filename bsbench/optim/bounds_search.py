@@ -46,7 +46,7 @@ MAX_HELD_OUT = 2000  # examples
 class FreshNetwork(NamedTuple):
     """The same untrained weights and the same batches, every time that one is made."""
 
-    weights: Sequence[Tensor]
+    weights: list[Any]  # or groups of them
     losses: Iterator[float]  # endless; each leaves its batch's gradient in the weights
     held_out_loss: Callable[[], float]  # on training examples that `losses` never sees
 

@@ -66,7 +66,10 @@ def _name(job: Job, settings: Settings, facts: Facts) -> str:
     config = job.config
     what = [config.optimizer.name, *_rates(config)]
     if job.command == "lr-range-test":
-        settings = {k: v for k, v in settings.items() if not k.startswith(UNUSED_BY_RANGE_TEST)}
+        unused = {k for k in settings if k.startswith(UNUSED_BY_RANGE_TEST)} - {
+            "optimizer.decay_on"
+        }
+        settings = {key: value for key, value in settings.items() if key not in unused}
         settings |= config.trial_options
         what = ["range-test"]
     numbers = revisions(config, facts.get("accelerator"))

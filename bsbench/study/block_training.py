@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bsbench.config.schema import CgConfig, Config, Custom, Mlp, UciData
+from bsbench.config.schema import CgConfig, Config, Custom, FirstOrder, Mlp, MuonConfig, UciData
 from bsbench.data.folds import study_folds
 from bsbench.data.sources import Source
 from bsbench.models.mlp import mlp, nguyen_widrow
@@ -18,7 +18,8 @@ from bsbench.study.block import Block
 from bsbench.study.curve import Curve
 from bsbench.study.ledger import Ledger, Results
 from bsbench.training.loop import diagnostics, endings, state_bytes
-from bsbench.training.optimizers import Budget, build_optimizer, build_scheduler
+from bsbench.training.optimizers import elementwise_optimizer
+from bsbench.training.schedules import Budget, build_scheduler
 
 RATE_SAMPLE_SIZE = 2000  # epochs are short here, and there are thousands of them
 
@@ -30,7 +31,8 @@ def can_train_in_blocks(config: Config) -> bool:
         isinstance(config.dataset, UciData)
         and isinstance(config.model, Mlp)
         and config.model.activation == "logistic"
-        and not isinstance(config.optimizer, Custom)
+        and not isinstance(config.optimizer, Custom | MuonConfig)
+        and getattr(config.optimizer, "decay_on", "all") == "all"
         and not (trainer.clip_norm or trainer.steps or trainer.eval_every)
         and trainer.score_test
         and (trainer.batch_size is None or isinstance(config.optimizer, CgConfig))
@@ -101,7 +103,8 @@ def _first_order(
     """These optimizers work element by element, so one of them can serve all the rows."""
     networks = np.arange(len(weights))
     budget = Budget.of(config.trainer, steps_per_epoch=1)
-    optimizer = build_optimizer(config, [weights], budget)
+    assert isinstance(config.optimizer, FirstOrder)
+    optimizer = elementwise_optimizer(config.optimizer, [weights], budget)
     scheduler = build_scheduler(config, optimizer, budget)
     if isinstance(optimizer, Bsadam):
         optimizer.rate_sample_size = RATE_SAMPLE_SIZE

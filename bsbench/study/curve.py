@@ -9,7 +9,7 @@ from bsbench.runs.folder import Row
 
 # A network that has stopped keeps its last value of these. Any other column describes a step,
 # and is averaged over the networks that took that step.
-KEPT_AFTER_STOPPING = ("_loss", "_accuracy", "grad_norm", "gradient_passes", "restarts")
+KEPT_AFTER_STOPPING = ("train_", "val_", "test_", "grad_norm", "gradient_passes", "restarts")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,9 @@ class Curve:
         training = np.maximum(self.sums["training"], 1)
         columns = {"epoch": list(range(1, len(training) + 1))}  # unless the rows say otherwise
         for name, sums in self.sums.items():
-            over_all = name.endswith((*KEPT_AFTER_STOPPING, "seconds")) or name == "training"
+            over_all = name.startswith(
+                (*KEPT_AFTER_STOPPING, "seconds", "optimizer_seconds", "training")
+            )
             columns[name] = np.divide(sums, self.networks if over_all else training).tolist()
         for name in {"epoch", "step"} & columns.keys():
             columns[name] = [int(value) if value % 1 == 0 else value for value in columns[name]]
@@ -48,5 +50,5 @@ class Curve:
 
     def _padded(self, name: str, epochs: int) -> NDArray:
         sums = self.sums[name]
-        filler = sums[-1] if name.endswith(KEPT_AFTER_STOPPING) else 0.0
+        filler = sums[-1] if name.startswith(KEPT_AFTER_STOPPING) else 0.0
         return np.array(sums + [filler] * (epochs - len(sums)))

@@ -156,14 +156,16 @@ class ArrayTask(Task):
         shape = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if shape != (rows, self.outputs):
             raise InputError(
-                f"The model gives {shape} for {rows} examples of {self.outputs} classes. It must "
+                f"The model gives {shape} for {rows} examples and {self.outputs} outputs. It must "
                 f"give one tensor of shape {rows, self.outputs}, in training too; a num_classes "
                 "argument is filled in for it."
             )
         return outputs.float() if outputs.element_size() < 4 else outputs
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        return self.source.description, {"classes": self.source.classes} | super().describe()[1]
+        return self.source.description, {
+            "classes": self.source.classes or None
+        } | super().describe()[1]
 
 
 def classification_sums(logits: Tensor, labels: Tensor, loss: Tensor | None = None) -> Sums:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from bsbench.config.schema import Config, Mlp, TableData, UciData
 from bsbench.data.folds import Rows, stratified_folds
 from bsbench.models.mlp import nguyen_widrow
+from bsbench.runs.folder import Metric
 from bsbench.tasks.base import (
     ACCURACY,
     ArrayTask,
@@ -75,6 +76,11 @@ class TableTask(ArrayTask):
         seed = config.seed if config.is_study else 0
         self.rows = rows or stratified_folds(self.labels, config.dataset, seed, 0)[0]
         self.is_papers = isinstance(config.dataset, UciData)
+        self.target: Rescale | None = None  # for regression
+        if not self.source.classes:
+            self.metric, self.outputs = Metric("rmse", higher_is_better=False), 1
+            training = self.labels[self.rows["train"]]
+            self.target = Rescale(float(training.mean()), float(training.std()) or 1.0)
 
     @cached_property
     def encoder(self) -> "Encoder":
@@ -88,10 +94,13 @@ class TableTask(ArrayTask):
         return self.encoder.encode(self.features[:1]).shape[1:]
 
     def make_splits(self) -> dict[str, Split]:
+        labels = self.labels
+        if self.target is not None:
+            labels = ((labels - self.target.mean) / self.target.deviation).astype(np.float32)
         return {
             name: TableSplit(
                 torch.from_numpy(self.encoder.encode(self.features[rows])).to(self.device),
-                torch.from_numpy(self.labels[rows]).to(self.device),
+                torch.from_numpy(labels[rows]).to(self.device),
             )
             for name, rows in self.rows.items()
         }
@@ -109,18 +118,39 @@ class TableTask(ArrayTask):
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
         features, labels = data
         logits, loss = self.checked(model(features), len(labels)), None
+        if self.target is not None:
+            return {"loss": (logits[:, 0] - labels).square().sum()}, None
         if self.is_papers:  # of logistic outputs, averaged over them
             wanted = nn.functional.one_hot(labels, self.outputs)
             loss = (logits.sigmoid() - wanted).square().mean(1).sum()
         return classification_sums(logits, labels, loss), None
 
+    def scores(self, means: dict[str, float]) -> dict[str, float]:
+        if self.target is None:
+            return means
+        return means | {"rmse": math.sqrt(means["loss"]) * self.target.deviation}
+
     def for_raw_inputs(self, model: nn.Module) -> nn.Module:
-        return nn.Sequential(self.encoder, model)
+        return nn.Sequential(self.encoder, model, *filter(None, [self.target]))
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         if not self.config.is_study:
             return super().describe()
-        return self.source.description, {"classes": self.source.classes, "rows": len(self.labels)}
+        return self.source.description, {
+            "classes": self.source.classes or None,
+            "rows": len(self.labels),
+        }
+
+
+class Rescale(nn.Module):
+    """From a standardised target back to its own unit."""
+
+    def __init__(self, mean: float, deviation: float) -> None:
+        super().__init__()
+        self.mean, self.deviation = mean, deviation
+
+    def forward(self, outputs: Tensor) -> Tensor:
+        return outputs[:, 0].double() * self.deviation + self.mean
 
 
 class Encoder(nn.Module):

@@ -1,4 +1,4 @@
-"""Predicting the next word, from streams of text that are read a window at a time."""
+"""Predicting the next token, from streams of text that are read a window at a time."""
 
 import math
 from collections.abc import Iterator
@@ -57,7 +57,8 @@ class TextSplit:
 
 
 class TextTask(ArrayTask):
-    metric, input_shape = Metric("perplexity", higher_is_better=False), ()
+    metric = Metric("perplexity", higher_is_better=False)
+    input_shape: tuple[int, ...] = ()
     evaluation_batch = 20  # fixed, so that a perplexity does not depend on the training batch size
     most_held_out = 20_000
     split_type = TextSplit

@@ -16,7 +16,8 @@ from bsbench.progress import Progress, note
 from bsbench.seeds import derive_seed
 from bsbench.tasks.base import Task
 from bsbench.training.objective import Objective
-from bsbench.training.optimizers import Budget
+from bsbench.training.parameters import decay_groups
+from bsbench.training.schedules import Budget
 from bsbench.training.world import World
 
 RELIABLE_STEPS = 1000
@@ -51,7 +52,9 @@ def run_range_test(task: Task, seed: int, world: World) -> RangeTest:
             world.share_buffers(objective.model)
             return objective.evaluate(held_out)["loss"]
 
-        return FreshNetwork(objective.weights, losses(), held_out_loss)
+        return FreshNetwork(
+            decay_groups(objective.weights, config.optimizer), losses(), held_out_loss
+        )
 
     space = np.geomspace if settings.mode == "exponential" else np.linspace
     with Progress("range test", None, shown=world.is_leader) as progress:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bsbench import interrupts
 from bsbench.config.schema import CgConfig, Config
+from bsbench.errors import InputError
 from bsbench.optim import ConjugateGradient
 from bsbench.runs.folder import Row
 from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
@@ -19,12 +20,19 @@ from bsbench.tasks.streaming import to_device
 from bsbench.training.checkpoint import State
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.objective import Objective, Tally
-from bsbench.training.optimizers import Budget, build_optimizer, build_scheduler, is_schedule_free
+from bsbench.training.optimizers import build_optimizer
+from bsbench.training.schedules import Budget, build_scheduler, is_schedule_free
 from bsbench.training.world import World
 
 # Looking at a number makes the host wait for a GPU. On a CPU it is free, and done every step.
 GPU_STEPS_BETWEEN_CHECKS = 50
 STATISTICS_BATCHES = 50  # at BatchNorm's usual momentum, that leaves 0.5% of the old statistics
+# Per key of a user's optimizer: the words in an error that call for it, and why.
+FIRST_STEP_ADVICE = {
+    "closure": (["closure"], "needs a closure"),
+    "create_graph": (["does not require grad", "create_graph"], "differentiates the gradient"),
+    "matrices_only": (["2d param", "2-d param", "2d matri"], "takes only matrices"),
+}
 
 
 class Method(Protocol):
@@ -57,13 +65,15 @@ class MinibatchMethod:
         self.objective, self.world, self.seed = objective, objective.world, seed
         steps_per_epoch = objective.train_split.batch_count(objective.batch_size)
         self.budget = Budget.of(config.trainer, steps_per_epoch)
-        self.optimizer = build_optimizer(config, list(objective.weights), self.budget)
+        self.optimizer = build_optimizer(config, objective.parameters, self.budget)
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         self.stopwatch = Stopwatch(self.world.device)
 
         closure = inspect.signature(self.optimizer.step).parameters.get("closure")
         self.insists_on_closure = closure is not None and closure.default is closure.empty
         self.takes_closure = self.insists_on_closure or getattr(config.optimizer, "closure", False)
+        self.settings = config.optimizer
+        self.create_graph = getattr(config.optimizer, "create_graph", False)
         self.has_modes = is_schedule_free(self.optimizer)
         self.check_every = 1 if self.world.device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
 
@@ -121,14 +131,26 @@ class MinibatchMethod:
 
     def _gradient(self, batch: Batch) -> tuple[Sums, Tensor]:
         self.evaluations += 1
-        return self.objective.gradient(batch)
+        return self.objective.gradient(batch, self.create_graph)
 
     def _step(self, batch: Batch) -> tuple[Sums, Tensor]:
         measured = self._gradient(batch)
         self.stopwatch.start()
-        self.optimizer.step()
+        try:
+            self.optimizer.step()
+        except Exception as error:
+            raise self._with_advice(error) from error.__cause__
         self.stopwatch.stop()
         return measured
+
+    def _with_advice(self, error: Exception) -> Exception:
+        """For what a signature does not tell, and a first step does."""
+        text = f"{type(error).__name__} {error}".lower()
+        for key, (signs, need) in FIRST_STEP_ADVICE.items():
+            is_unset = getattr(self.settings, key, None) is False
+            if self.evaluations == 1 and is_unset and any(sign in text for sign in signs):
+                return InputError(f"{self.settings.name} {need}. Add optimizer.{key}=true.")
+        return error
 
     def _step_with_closure(self, batch: Batch) -> tuple[Sums, Tensor]:
         """Returns what was measured before the weights moved."""
@@ -255,6 +277,8 @@ class WholeSetMethod:
             for weight in objective.weights:
                 assert weight.grad is not None
                 weight.grad.copy_(world.add_up(weight.grad.contiguous()))
+                if tally.targets != split.size:  # windows that are drawn fill whole batches
+                    weight.grad.mul_(split.size / tally.targets)
                 if self.weight_decay:
                     weight.grad.add_(weight, alpha=self.weight_decay)
                     penalty += self.weight_decay / 2 * weight.square().sum(dtype=world.sum_dtype)

@@ -1,5 +1,6 @@
 """A task's model on this process's device: its gradients and its scores."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -7,12 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from bsbench import interrupts
 from bsbench.config.schema import Custom
+from bsbench.errors import InputError
 from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
 from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task
+from bsbench.training.parameters import Parameters
 from bsbench.training.world import World
 
 
@@ -46,10 +50,12 @@ class Objective:
         self.batch_size = self.trainer.batch_size or self.train_split.size
         self.shard = Shard(world.rank, world.size, self.trainer.accumulate)
         self.carried: dict[int, Any] = {}  # per piece, such as an LSTM's state
+        self.keeps_sparse = isinstance(config.optimizer, Custom) and not config.range_test
 
         seed_all(derive_seed(seed, "weights"), world.device)
         self.model = _placed(task.model(seed), task, world)
-        self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        self.parameters = Parameters(self.model, partial(run_once, task, self.model))
+        self.weights = self.parameters.weights
 
         trained: Model = self.model
         if self.trainer.compile:
@@ -80,8 +86,14 @@ class Objective:
         for weight in self.weights:
             weight.grad = None
         # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
-        sums = self.backward(batch, self.world.size / batch.targets, create_graph)
+        with _twice_differentiable(self.model) if create_graph else nullcontext():
+            sums = self.backward(batch, self.world.size / batch.targets, create_graph)
         gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        if not gradients:
+            raise InputError("The backward pass left no gradients, so there is no step to take.")
+        if not self.keeps_sparse and any(gradient.is_sparse for gradient in gradients):
+            for weight in self.weights:  # fused kernels, weight decay and Adam all refuse them
+                weight.grad = None if weight.grad is None else weight.grad.to_dense()
         with torch.no_grad():
             values = [g.coalesce().values() if g.is_sparse else g for g in gradients]
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(values)))
@@ -143,6 +155,15 @@ class Objective:
         return sums
 
 
+def run_once(task: Task, model: nn.Module) -> None:
+    """On two examples, leaving no trace."""
+    with aside(0, task.device):
+        task.measure(
+            model.eval(), next(task.splits["train"].batches(2, Shard())).pieces[0].data, None
+        )
+    model.train()
+
+
 class _Measurer(nn.Module):
     """DDP goes around the loss, so that a task's code gets the model itself."""
 
@@ -180,6 +201,19 @@ def _in_full_precision(forward: Callable, inputs: Any, *rest: Any, **options: An
     """Autocast would give cuDNN's recurrent layers float16, whose small gradients underflow."""
     with torch.autocast("cuda", enabled=False):
         return forward(inputs.float(), *rest, **options)
+
+
+@contextmanager
+def _twice_differentiable(model: nn.Module) -> Iterator[None]:
+    """Fused attention and cuDNN's recurrent layers have no second derivative."""
+    with ExitStack() as stack:
+        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        if any(isinstance(module, nn.RNNBase) for module in model.modules()):
+            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+        stack.enter_context(warnings.catch_warnings())
+        # The cycle that torch warns of is broken when the next step drops the gradients.
+        warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph")
+        yield
 
 
 @contextmanager

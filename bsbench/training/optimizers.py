@@ -1,31 +1,18 @@
-"""Building first-order optimizers and their schedules from a config."""
+"""Building a first-order optimizer: one of ours, or the user's with what it asks for."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from torch import Tensor, optim
 
-from bsbench.config.schema import (
-    AnySchedule,
-    BsadamConfig,
-    Config,
-    CustomOptimizer,
-    OneCycleSchedule,
-    StepSchedule,
-    Trainer,
-)
-from bsbench.custom.build import custom_optimizer
+from bsbench.config.schema import BsadamConfig, Config, CustomOptimizer, FirstOrder, MuonConfig
+from bsbench.custom.optimizer import OptimizerCall
 from bsbench.errors import InputError
 from bsbench.optim import Bsadam
-from bsbench.optim.bound_schedule import bounds_at
-
-# With fewer epochs than this, a phase would be too short to ramp epoch by epoch.
-MIN_EPOCHS_FOR_HELD_BOUNDS = 5
-EVALUATIONS_BY_DEFAULT = 20  # in a budget of steps
-WSD_DECAY_SHARE = 0.2
+from bsbench.optim.matrix_split import MatrixSplit
+from bsbench.training.parameters import Parameters, decay_groups
+from bsbench.training.schedules import Budget
 
 # Per baseline: torch's class, and the devices on which it has a fused kernel.
 BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
@@ -40,80 +27,84 @@ BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
-class Budget:
-    steps: int
-    eval_every: int
-    steps_per_epoch: int
-    epochs: int | None  # if it was given in those
-
-    @classmethod
-    def of(cls, trainer: Trainer, steps_per_epoch: int) -> Self:
-        steps = trainer.steps or (trainer.epochs or 0) * steps_per_epoch
-        usual = math.ceil(steps / EVALUATIONS_BY_DEFAULT) if trainer.steps else steps_per_epoch
-        return cls(steps, trainer.eval_every or usual, steps_per_epoch, trainer.epochs)
-
-    @property
-    def cycle(self) -> dict[str, Any]:
-        """Bsadam's arguments: how long it runs, and for how many steps its bounds hold."""
-        by_epoch = (self.epochs or 0) >= MIN_EPOCHS_FOR_HELD_BOUNDS
-        return {
-            "total_steps": self.steps,
-            "steps_per_epoch": self.steps_per_epoch if by_epoch else 1,
-        }
+def build_optimizer(config: Config, parameters: Parameters, budget: Budget) -> optim.Optimizer:
+    settings = config.optimizer
+    if isinstance(settings, CustomOptimizer):
+        return _users(settings, parameters, budget)
+    assert isinstance(settings, FirstOrder)
+    if isinstance(settings, MuonConfig):
+        options = settings.model_dump(include={"lr", "momentum", "weight_decay"})
+        muon = partial(optim.Muon, **options, adjust_lr_fn="match_rms_adamw")
+        return _split(muon, parameters, settings, betas=tuple(settings.betas), eps=settings.eps)
+    return elementwise_optimizer(settings, parameters.weights, budget)
 
 
-def build_optimizer(config: Config, weights: list[Tensor], budget: Budget) -> optim.Optimizer:
-    if isinstance(config.optimizer, CustomOptimizer):
-        return custom_optimizer(config.optimizer, weights)
-    arguments = config.optimizer.model_dump(exclude={"name"})
-    if isinstance(config.optimizer, BsadamConfig):
-        return Bsadam(weights, **arguments, **budget.cycle)
-    build, fused_on = BASELINES[config.optimizer.name]
-    if weights[0].device.type in fused_on:
-        arguments["fused"] = True
-    return build(weights, **arguments)
+def elementwise_optimizer(
+    settings: FirstOrder, weights: list[Tensor], budget: Budget
+) -> optim.Optimizer:
+    groups = decay_groups(weights, settings)
+    if isinstance(settings, BsadamConfig):
+        return Bsadam(groups, **settings.arguments, **budget.cycle)
+    build, fused_on = BASELINES[settings.name]  # type: ignore[attr-defined]
+    fused = {"fused": True} if weights[0].device.type in fused_on else {}
+    return build(groups, **settings.arguments, **fused)
 
 
-def build_scheduler(
-    config: Config, optimizer: optim.Optimizer, budget: Budget
-) -> optim.lr_scheduler.LRScheduler | None:
-    """It is stepped after every batch."""
-    schedule = config.scheduler
-    if schedule is None:
-        return None
-    if not has_rate(optimizer):
-        if schedule.name == "constant" and not (schedule.warmup_epochs or schedule.warmup_steps):
+def _split(
+    for_matrices: Callable, parameters: Parameters, settings: Any, **adamw: Any
+) -> optim.Optimizer:
+    """AdamW takes all but the hidden matrices, at the same rate and decay."""
+    hidden, rest = parameters.hidden_and_rest()
+
+    def for_rest(first: optim.Optimizer) -> optim.Optimizer | None:
+        if not rest:
             return None
-        raise InputError(f"{config.optimizer.name} has no lr to schedule. Add scheduler=constant.")
-    return optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_factor(schedule, step, budget))
+        shared = {key: first.param_groups[0].get(key, 0.0) for key in ("lr", "weight_decay")}
+        fused = rest[0].device.type in BASELINES["adamw"][1] or None
+        return optim.AdamW(decay_groups(rest, settings), **shared, **adamw, fused=fused)
+
+    return MatrixSplit(hidden, for_matrices, for_rest)
 
 
-def has_rate(optimizer: optim.Optimizer) -> bool:
-    return all(group.get("lr") is not None for group in optimizer.param_groups)
+def _users(settings: CustomOptimizer, parameters: Parameters, budget: Budget) -> optim.Optimizer:
+    """The first way of giving it the weights that it does not refuse."""
+    call = OptimizerCall(settings)
+    build = partial(call.build, parameters.model, budget.steps)
+
+    def ways() -> Iterator[Callable[[], optim.Optimizer]]:
+        if not settings.matrices_only:
+            if not call.wants_names:
+                yield lambda: build(decay_groups(parameters.weights, settings))
+            yield lambda: build(decay_groups(parameters.named, settings))
+        if call.wants_weights:
+            yield lambda: _split(build, parameters, settings)
+            # Many implementations of Muon want its matrices marked so.
+            yield lambda: _split(
+                lambda w: build([{"params": w, "use_muon": True}]), parameters, settings
+            )
+
+    refusals: list[Exception] = []
+    for way in ways():
+        try:
+            return _with_names(way(), parameters)
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AssertionError,
+            RuntimeError,
+            InputError,
+        ) as error:
+            refusals.append(error)
+    raise refusals[0]
 
 
-def is_schedule_free(optimizer: Any) -> bool:
-    """Such an optimizer, or class, trains at one point and is evaluated at another."""
-    return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
-
-
-def rate_factor(schedule: AnySchedule, step: int, budget: Budget) -> float:
-    """What `optimizer.lr` is multiplied by at a step, counted from 0."""
-    factor, left = 1.0, 1 - step / budget.steps
-    if isinstance(schedule, StepSchedule):
-        unit = budget.steps_per_epoch if budget.epochs else 1
-        if step // unit >= max(round(schedule.after * (budget.steps // unit)), 1):
-            factor = schedule.factor
-    elif isinstance(schedule, OneCycleSchedule):
-        lowest = 1 / schedule.ratio
-        bounds = bounds_at(step, min_lr=lowest, max_lr=1.0, schedule="linear", **budget.cycle)
-        factor = bounds.lower if bounds.phase == 1 else bounds.upper
-    elif schedule.name == "cosine":
-        factor = (1 + math.cos(math.pi * step / budget.steps)) / 2
-    elif schedule.name == "linear":
-        factor = left
-    elif schedule.name == "wsd":
-        factor = min(left / WSD_DECAY_SHARE, 1.0)
-    warmup_steps = schedule.warmup_steps or schedule.warmup_epochs * budget.steps_per_epoch
-    return factor * min((step + 1) / warmup_steps, 1.0) if warmup_steps else factor
+def _with_names(optimizer: optim.Optimizer, parameters: Parameters) -> optim.Optimizer:
+    """Where torch keeps them. Given as pairs from the start, they would break plainer classes."""
+    names = {id(weight): name for name, weight in parameters.named}
+    if isinstance(optimizer, MatrixSplit):
+        names |= {id(matrix): names[id(weight)] for weight, matrix in optimizer.pairs}
+    for group in optimizer.param_groups:
+        if all(id(weight) in names for weight in group["params"]):
+            group.setdefault("param_names", [names[id(weight)] for weight in group["params"]])
+    return optimizer

@@ -3,6 +3,7 @@ dataset:
   name: csv
   path: ???
   target: null
+  regression: null
   folds: 5
   ignore: []
   keep: []

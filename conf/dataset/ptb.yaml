@@ -2,6 +2,7 @@
 dataset:
   name: ptb
   window: 35
+  tokens: word
 trainer:
   epochs: 125
   batch_size: 20

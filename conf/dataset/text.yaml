@@ -3,6 +3,7 @@ dataset:
   name: text
   path: ???
   window: 35
+  tokens: word
   rare_as_unk: true
 trainer:
   epochs: 40

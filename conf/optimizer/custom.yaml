@@ -4,3 +4,6 @@ name: null
 lr: null
 weight_decay: ${recipe.weight_decay}
 closure: false
+decay_on: all
+create_graph: false
+matrices_only: false

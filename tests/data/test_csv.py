@@ -109,7 +109,7 @@ LARGE_IDS = text([[str(n * 7919 % 1000), *row] for n, row in enumerate(ROWS)], N
         (text(header=["2020", "2021", "colour", "kind"]), "dataset.header", "dataset.header=true"),
         (
             text([row[::-1] for row in ROWS], HEADER[::-1]),
-            "größe looks continuous",
+            "größe, looks continuous",
             "dataset.target=kind",
         ),
         (LARGE_IDS, "column 1 could be an ID.*dataset.ignore", "dataset.ignore=[1]"),

@@ -50,7 +50,7 @@ class Strict(TorchDispatchMode):
 
 
 TINY = "dataset.limit_train=41 dataset.limit_test=5 trainer.batch_size=20 trainer.steps=1"
-METHODS = [BOUNDS, "optimizer=sgdm trainer.clip_norm=1", "optimizer=adamw", "optimizer=mpr+"]
+METHODS = [BOUNDS, "optimizer=sgdm trainer.clip_norm=1", "optimizer=muon", "optimizer=mpr+"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -63,13 +63,15 @@ METHODS = [BOUNDS, "optimizer=sgdm trainer.clip_norm=1", "optimizer=adamw", "opt
         "senet34",
         "densenet121",
         "lstm",
+        "transformer",
+        "autoencoder",
         "mlp dataset=iris",
     ],
 )
 def test_no_tensor_is_on_the_wrong_device(toy_ptb, monkeypatch, model, method):
     monkeypatch.setattr("bsbench.models.resnet.STAGES", ((16, 1), (32, 1)))
     monkeypatch.setattr("bsbench.models.densenet.BLOCKS", (1, 1))
-    data = toy_ptb if model == "lstm" else "dataset=digits"
+    data = {"lstm": toy_ptb, "transformer": "dataset=ptb"}.get(model, "dataset=digits")
     config = config_of(f"{data} model={model} {method} {TINY}")
     with Strict():
         training = Training(make_task(config, META), config, 0, World(META), {})

@@ -21,7 +21,7 @@ from bsbench.seeds import derive_seed
 from bsbench.training import clocks
 from bsbench.training.methods import build_method
 from bsbench.training.objective import Objective
-from bsbench.training.optimizers import Budget, rate_factor
+from bsbench.training.schedules import Budget, rate_factor
 from bsbench.training.world import World
 
 

@@ -1,0 +1,70 @@
+"""One optimizer for a network's hidden matrices and another for the rest, as Muon is used."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+
+class MatrixSplit(Optimizer):
+    """The first sees each weight as a matrix with a row per output, a convolution's too.
+
+    Args:
+        for_matrices: Makes the first optimizer, from those matrices.
+        for_rest: Makes the second, given the first. It may return None.
+    """
+
+    def __init__(
+        self,
+        hidden: Sequence[Tensor],
+        for_matrices: Callable[[list[Tensor]], Optimizer],
+        for_rest: Callable[[Optimizer], Optimizer | None],
+    ) -> None:
+        self.pairs = [(weight, nn.Parameter(_as_matrix(weight.detach()))) for weight in hidden]
+        first = for_matrices([matrix for _, matrix in self.pairs])
+        self.parts = [part for part in (first, for_rest(first)) if part is not None]
+        super().__setstate__({"defaults": first.defaults, "state": {}})  # its groups are theirs
+
+    @property
+    def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        return [group for part in self.parts for group in part.param_groups]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        first, *rest = self.parts
+
+        def linked_closure() -> Any:
+            loss = closure() if closure else None
+            self._link_gradients()
+            return loss
+
+        self._link_gradients()
+        loss = first.step(linked_closure) if closure else first.step()
+        for part in rest:
+            part.step()
+        return loss
+
+    def diagnostics(self) -> Any:
+        return getattr(self.parts[0], "diagnostics", dict)()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for part, state in zip(self.parts, state_dict["parts"], strict=True):
+            part.load_state_dict(state)
+
+    def _link_gradients(self) -> None:
+        for weight, matrix in self.pairs:
+            gradient = weight.grad
+            if gradient is not None and gradient.stride() != weight.stride():
+                gradient = torch.empty_like(weight).copy_(gradient)
+            matrix.grad = None if gradient is None else _as_matrix(gradient)
+
+
+def _as_matrix(tensor: Tensor) -> Tensor:
+    """A view. Its columns are in the order of memory, which channels last changes."""
+    if tensor.ndim == 4 and not tensor.is_contiguous():
+        tensor = tensor.permute(0, 2, 3, 1)
+    return tensor if tensor.ndim == 2 else tensor.view(len(tensor), -1)
