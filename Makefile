@@ -13,7 +13,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/bsbench train -m optimizer=bsadam,sgdm,adagrad,adam seed=0,1,2 output_dir=results/runs/demo
+	$(BIN)/bsbench compare optimizer=bsadam,sgdm,adamw output_dir=results/runs/demo
 	$(BIN)/bsbench train -m dataset=iris optimizer=pr,pr+,mpr+ simulations=20 output_dir=results/runs/demo
 	$(BIN)/bsbench report results/runs/demo
 

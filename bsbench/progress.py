@@ -24,6 +24,16 @@ def note(message: str) -> None:
         warn(message)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    global quiet
+    before, quiet = quiet, True
+    try:
+        yield
+    finally:
+        quiet = before
+
+
 def warn(message: str) -> None:
     tqdm.write(job_prefix + message, file=sys.stderr)
 
@@ -86,17 +96,24 @@ class Progress:
         self.prints_lines = shown and not has_bar
         self.bar = None
         if has_bar:
-            self.bar = tqdm(
-                desc=title, total=total, initial=done, unit=unit, leave=False, dynamic_ncols=True
-            )
+            looks: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "smoothing": 0}
+            self.bar = tqdm(desc=title, total=total, initial=done, unit=unit, miniters=1, **looks)
 
-    def advance(self, amount: int = 1) -> None:
+    def advance(self, amount: int = 1, took_time: bool = True) -> None:
+        """Work that was already done must not shorten the estimate of the time left."""
         interrupts.check()
         self.done += amount
+        self.done_before += 0 if took_time else amount
         if self.bar is not None:
+            self.bar.initial = self.done_before
             self.bar.update(amount)
         elif self.prints_lines and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self._print_line()
+
+    def expect(self, total: int) -> None:
+        self.total = total
+        if self.bar is not None:
+            self.bar.total = total
 
     def describe(self, detail: str) -> None:
         self.detail = detail
@@ -105,10 +122,10 @@ class Progress:
 
     def _print_line(self) -> None:
         self.last_line = time.monotonic()
-        line = f"{self.title}: {self.unit} {self.done}"
-        if self.total:
-            pace = (self.last_line - self.started) / max(self.done - self.done_before, 1)
-            line += f"/{self.total}, {tqdm.format_interval(pace * (self.total - self.done))} left"
+        line = f"{self.title}: {self.unit} {self.done}" + f"/{self.total}" * bool(self.total)
+        if self.total and self.done > self.done_before:
+            pace = (self.last_line - self.started) / (self.done - self.done_before)
+            line += f", {tqdm.format_interval(pace * (self.total - self.done))} left"
         warn(f"{line}, {self.detail}" if self.detail else line)
 
     def __enter__(self) -> Self:

@@ -124,6 +124,24 @@ def _run_jobs(command: "Command", description: str, arguments: list[str]) -> int
     return 0
 
 
+def _compare(arguments: list[str]) -> int:
+    parser = Parser("compare", usage.COMPARE, epilog=usage.COMPARE_KEYS)
+    add = parser.add_argument
+    add("overrides", nargs="*", metavar="KEY=VALUE", help="an option or a setting")
+    add("-cd", "--config-dir", type=Path, metavar="DIR", help="a folder with options of your own")
+    add("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)  # a habit from sweeps
+    options = parser.parse_intermixed_args(arguments)
+
+    from bsbench.config.compose import Composer
+    from bsbench.config.suite import read_request
+
+    request = read_request(Composer(options.config_dir), options.overrides)
+
+    from bsbench.cli.compare import run_comparison
+
+    return run_comparison(request)
+
+
 def _complete(arguments: list[str]) -> int:
     from bsbench.config.compose import CONFIG_NAME, Composer
 
@@ -137,7 +155,7 @@ def _complete(arguments: list[str]) -> int:
         )[0]
         if not space:
             print(" ".join(name for name in COMMANDS if name.startswith(command)))
-        if not space or command not in ("train", "lr-range-test"):
+        if not space or command not in ("compare", "train", "lr-range-test"):
             return 0
         os.environ["COMP_LINE"] = f"bsbench {rest}"  # Hydra knows nothing of subcommands
     Composer().hydra.shell_completion(CONFIG_NAME, arguments)
@@ -193,6 +211,7 @@ def _download(arguments: list[str]) -> int:
 
 
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "compare": _compare,
     "train": partial(_run_jobs, "train", usage.TRAIN),
     "lr-range-test": partial(_run_jobs, "lr-range-test", usage.RANGE_TEST),
     "report": _report,

@@ -6,6 +6,7 @@ usage: bsbench COMMAND [arguments]
 Compare neural-network optimizers.
 
 commands:
+  compare optimizer=A,B [KEY=VALUE]   tune everybody, run fresh seeds, and give a verdict
   train [KEY=VALUE ...] [-m]          one run, or a sweep
   lr-range-test [KEY=VALUE ...] [-m]  the range test's curve, its plot and Bsadam's bounds
   report [DIR] [--out DIR]            tables, figures and one HTML page
@@ -13,11 +14,34 @@ commands:
   download NAME...                    fetch data ahead of time
 
 examples:
+  bsbench compare optimizer=bsadam,adamw,sgdm
   bsbench train                       Bsadam on the offline digits set
   bsbench train -m optimizer=bsadam,sgdm,adam seed=0,1,2
   bsbench report
 
 `bsbench COMMAND --help` says more. For bash completion: eval "$(bsbench -sc install=bash)"
+"""
+
+COMPARE = """\
+Tune every optimizer with the same number of trials on validation data, run
+fresh seeds, and say which is better than the baseline. Run the same command
+again to resume; more optimizers, tasks, trials or seeds run only what is new.
+
+examples:
+  bsbench compare optimizer=mine.Signum,adamw,sgdm
+  bsbench compare optimizer=mine.Signum,adamw,muon suite=small
+  bsbench compare optimizer=mine.Signum,adamw dataset=mnist model=cnn trainer.epochs=2
+  bsbench compare optimizer=mine.Signum,adamw task=mine.Sine
+"""
+
+COMPARE_KEYS = """\
+keys, beside those of `bsbench train`:
+  suite             offline (the default), small, papers, or your own
+  compare.trials    tuning runs per optimizer and task; default 8
+  compare.seeds     final runs; default 5
+  compare.baseline  default: adamw if it is listed, else the last one
+  compare.speedup   also train the baseline on other budgets; on for our suites
+  compare.tune_on   loss (the default) or metric
 """
 
 TRAIN = """\
@@ -27,6 +51,8 @@ again to skip what has finished and resume the rest.
 examples:
   bsbench train dataset=mnist trainer.epochs=10
   bsbench train model=resnet34 optimizer=sgdm trainer.devices=all
+  bsbench train model=transformer dataset.tokens=char optimizer=muon
+  bsbench train task=mine.Sine optimizer=mine.Signum trainer.steps=500
   bsbench train dataset=iris optimizer=mpr+ simulations=50
   bsbench train -m optimizer=bsadam,sgdm,adam seed=0,1,2 hydra/launcher=joblib
   bsbench train -m experiment=cg-uci
@@ -54,7 +80,8 @@ examples:
 COMMON_KEYS = """\
 common keys (--cfg job shows them all):
   seed, data_dir, output_dir, force, simulations
-  trainer.epochs, trainer.batch_size, trainer.accelerator, trainer.devices
+  trainer.epochs or trainer.steps, trainer.eval_every, trainer.batch_size
+  trainer.accelerator, trainer.devices, trainer.accumulate
   dataset.limit_train, dataset.limit_test, dataset.val_fraction
   optimizer.lr, optimizer.weight_decay, optimizer.min_lr, optimizer.max_lr
   range_test.steps, range_test.mode

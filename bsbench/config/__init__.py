@@ -1,4 +1,4 @@
-"""Settings. Only `compose` and `plan` import Hydra."""
+"""Settings. Only `compose`, `plan` and `suite` import Hydra."""
 
 from pathlib import Path
 

@@ -15,6 +15,7 @@ from bsbench.errors import InputError
 
 MAX_JOBS = 10_000
 PAIR_AND_OPTIMIZER = ("dataset", "model", "optimizer")
+WITH_OPTIONAL_PLUS = ("+experiment=", "+task=", "+suite=")
 SHAPES_SCHEDULE = ("scheduler.after", "scheduler.factor")
 
 Grid = dict[str, list[str]]  # per key, the overrides to try
@@ -28,11 +29,9 @@ class Plan:
 
 
 def make_plan(composer: Composer, command: Command, words: Sequence[str], multirun: bool) -> Plan:
-    # Most Hydra projects have no default experiment, so their users are used to the plus.
-    words = [word[1:] if word.startswith(("+experiment=", "+task=")) else word for word in words]
-    asked = _grid(composer, words)
-    if any(key.startswith("hydra.sweeper") for key in asked):  # only an experiment's are honoured
-        raise ignored("sweeper.params")
+    asked = asked_for(composer, words)
+    if theirs := [key for key in asked if key.partition(".")[0] in ("suite", "compare")]:
+        raise InputError(f"{theirs[0]} is for `bsbench compare`.")
     swept = [key for key, values in asked.items() if len(values) > 1]
     # Hydra would silently run one job for an experiment or a launcher that is named without -m.
     is_sweep = multirun or "experiment" in asked or "hydra/launcher" in asked
@@ -64,13 +63,22 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
     planned = list(jobs.values())
     if not is_sweep and not composer.config_dir and not any("hydra" in key for key in asked):
         return Plan(planned, is_sweep, {})
-    launcher = _launcher(composer, planned[0])
+    launcher = launcher_of(composer, planned[0])
     if "submitit_folder" in launcher:  # each job asks for what it needs
-        planned = [replace(job, resources=_launcher(composer, job)) for job in planned]
+        planned = [replace(job, resources=launcher_of(composer, job)) for job in planned]
     return Plan(planned, is_sweep, launcher)
 
 
-def _launcher(composer: Composer, job: Job) -> dict[str, Any]:
+def asked_for(composer: Composer, words: Sequence[str]) -> Grid:
+    # Most Hydra projects have no default experiment, so their users are used to the plus.
+    words = [word[1:] if word.startswith(WITH_OPTIONAL_PLUS) else word for word in words]
+    asked = grid_of(composer, words)
+    if any(key.startswith("hydra.sweeper") for key in asked):  # only an experiment's are honoured
+        raise ignored("sweeper.params")
+    return asked
+
+
+def launcher_of(composer: Composer, job: Job) -> dict[str, Any]:
     composed = composer.compose(job.overrides)
     composer.check_hydra_settings(composed, job.overrides)
     if "partition" in composed.hydra.launcher and job.config.trainer.devices == "all":
@@ -79,7 +87,7 @@ def _launcher(composer: Composer, job: Job) -> dict[str, Any]:
     return resolved(composed.hydra.launcher)
 
 
-def _grid(composer: Composer, words: Sequence[str]) -> Grid:
+def grid_of(composer: Composer, words: Sequence[str]) -> Grid:
     return {override.key_or_group: _values(override) for override in map(composer.parse, words)}
 
 
@@ -100,9 +108,9 @@ def _grids(composer: Composer, asked: Grid, is_sweep: bool) -> Iterator[Grid]:
     for experiment in asked["experiment"]:
         composed = composer.compose([experiment])
         params = composed.hydra.sweeper.params or {}
-        shared = _grid(composer, [f"{key}={value}" for key, value in params.items()])
+        shared = grid_of(composer, [f"{key}={value}" for key, value in params.items()])
         for line in composed.get("grids", [""]):
-            own = shared | _grid(composer, shlex.split(line))
+            own = shared | grid_of(composer, shlex.split(line))
             grid = own | asked | {"experiment": [experiment]}
             # Naming an optimizer picks its rows, whose pinned rates would not suit another.
             for group in PAIR_AND_OPTIMIZER:

@@ -192,7 +192,8 @@ class CustomOptimizer(Custom):
     decay_on: DecayOn = "all"
     create_graph: Annotated[bool, ADDED] = False  # it differentiates the gradient
     matrices_only: Annotated[bool, ADDED] = False  # although it does not refuse other weights
-    search: Search = {}
+    own_schedule: Annotated[bool, NEITHER] = False  # so it gets none of ours, nor a warm-up
+    search: Annotated[Search | None, NEITHER] = None  # null: those of its arguments that we know
 
 
 class TaskModel(Section):
@@ -320,6 +321,8 @@ class CgConfig(Section):
     c2: Annotated[float, Field(gt=0, lt=1)]  # Wolfe's curvature condition
     descent_weight: Annotated[float, Field(gt=0.25)] = 1.0  # MPR+'s C; the others ignore it
     weight_decay: NonNegativeFloat  # added to the objective
+    # No iteration starts after so many evaluations of the whole training set.
+    max_passes: Annotated[PositiveInt | None, ADDED] = None
 
     @model_validator(mode="after")
     def _wolfe_constants_in_order(self) -> Self:
@@ -359,7 +362,8 @@ class Trainer(Section):
     steps: Annotated[PositiveInt | None, ADDED] = None  # the budget, in place of epochs
     # Steps between rows of metrics.csv; null: an epoch, or a twentieth of `steps`.
     eval_every: Annotated[PositiveInt | None, ADDED] = None
-    score_test: Annotated[bool, ADDED] = True  # a tuning run need never see the test split
+    # A tuning run need never see the test split, and a final one only at its last step.
+    score_test: Annotated[bool | Literal["last"], ADDED] = True
     batch_size: PositiveInt | None  # over all devices; null: a table's whole training fold
     accumulate: Annotated[PositiveInt, METHOD, ADDED] = 1  # pieces per batch, to save memory
     # What these two resolve to on a machine is part of the identity in their place.
@@ -406,6 +410,16 @@ class Recipe(Section):
     weight_decay: NonNegativeFloat
     steps: PositiveInt | None = None  # for this budget alone,
     eval_every: PositiveInt | None = None  # this replaces the usual twenty evaluations
+
+
+class Rules(Section):
+    """The keys under `compare`. They are no part of any run."""
+
+    trials: PositiveInt = 8  # per optimizer and task
+    seeds: PositiveInt = 5
+    baseline: str | None = None  # null: adamw if it is listed, else the last one
+    speedup: bool = False  # also train the baseline on other budgets
+    tune_on: Literal["loss", "metric"] = "loss"  # of the validation split, at the last step
 
 
 def _is_custom(section: Any) -> str:
@@ -494,3 +508,4 @@ class Job:
     names_scheduler: bool = True  # if not, an optimizer that wants no schedule gets none
     resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
     forced_at: str | None = None  # with force=true: when the command was first given
+    purpose: str | None = None  # in a comparison: range test, trial, final or ladder

@@ -18,6 +18,7 @@ from bsbench.config.schema import (
     Config,
     Custom,
     ImageData,
+    Rules,
     TableData,
     TextData,
 )
@@ -35,6 +36,15 @@ def validate(settings: dict[str, Any], command: Command) -> Config:
         raise InputError(_explain(error.errors()[0], settings)) from None
     _check_combination(config)
     return _with_absolute_paths(_without_unused(_with_both_bounds(config), command))
+
+
+def validate_rules(values: dict[str, Any]) -> Rules:
+    try:
+        return Rules.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        known = {"compare": Rules().model_dump()}
+        raise InputError(_explain(first | {"loc": ("compare", *first["loc"])}, known)) from None
 
 
 def default_data_dir() -> Path:

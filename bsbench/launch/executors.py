@@ -82,7 +82,7 @@ class Executor:
         return Outcome(status, where, error=error)
 
     def _prefix(self, job: Job) -> str:
-        return f"[{self.numbers[job]}/{len(self.numbers)}] "
+        return "" if progress.quiet else f"[{self.numbers[job]}/{len(self.numbers)}] "
 
 
 @dataclass(eq=False)
@@ -96,8 +96,11 @@ class Worker:
 class Pool(Executor):
     """Workers on this machine. One that crashes takes only its own job with it."""
 
-    def __init__(self, jobs: Sequence[Job], at_once: int = 0) -> None:
-        """By default, as many at once as there are GPUs for jobs like these, or else cores."""
+    def __init__(self, jobs: Sequence[Job], at_once: int = 0, count: int = 0) -> None:
+        """By default, as many at once as there are GPUs for jobs like these, or else cores.
+
+        `count` is the number of jobs in all, if more will follow these.
+        """
         import torch
 
         from bsbench.launch.devices import count_devices, resolve_hardware
@@ -111,7 +114,7 @@ class Pool(Executor):
         elif at_once < 1:
             shares_gpu = any(need.accelerator == "mps" for need in needs)
             at_once = 1 if shares_gpu else max(cores // max(need.count for need in needs), 1)
-        self.at_once = min(at_once, len(jobs))
+        self.at_once = min(at_once, count or len(jobs))
         self.threads = max(cores // self.at_once, 1)
         self.workers: list[Worker] = []
 
@@ -298,7 +301,7 @@ class Cluster(Executor):
             self._note_start(call)
 
 
-def make_executor(launcher: dict[str, Any], jobs: Sequence[Job]) -> Executor:
+def make_executor(launcher: dict[str, Any], jobs: Sequence[Job], count: int = 0) -> Executor:
     """The one that a `hydra/launcher` stands for."""
     from bsbench.launch.devices import resolve_hardware, torchrun_size
 
@@ -312,7 +315,7 @@ def make_executor(launcher: dict[str, Any], jobs: Sequence[Job]) -> Executor:
     if name == "LocalLauncher":
         return Cluster("local", jobs[0].config.output_dir)
     if name == "JoblibLauncher":
-        return Pool(jobs, launcher["n_jobs"])
+        return Pool(jobs, launcher["n_jobs"], count)
     if name == "BasicLauncher":
         return Executor()
     raise InputError(f"{name} is not supported. Use hydra/launcher=joblib or slurm.")

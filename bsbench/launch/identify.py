@@ -9,7 +9,8 @@ from bsbench.config.schema import Config, Custom, CustomOptimizer, Job, PlainSch
 from bsbench.custom.build import check_custom
 from bsbench.custom.fingerprint import code_facts
 from bsbench.custom.opened_files import with_files_read
-from bsbench.custom.targets import load_target, targets_in
+from bsbench.custom.optimizer import OptimizerCall
+from bsbench.custom.targets import targets_in
 from bsbench.errors import InputError
 from bsbench.runs.identity import Facts
 from bsbench.seeds import CPU, aside
@@ -25,7 +26,9 @@ class Rehearsal:
     """What building the user's model and optimizer showed."""
 
     files_read: dict[str, list[str]] = field(default_factory=dict)  # by group
-    wants_no_schedule: bool = False
+    is_schedule_free: bool = False
+    has_rate: bool = True
+    rate: float | None = None  # the one that it started with
 
 
 _rehearsals: dict[str, Rehearsal] = {}
@@ -44,26 +47,34 @@ def content_facts(config: Config) -> Facts:
 
 
 def with_own_schedule(job: Job, by_class: bool = False) -> Job:
-    """The default decay would spoil a schedule-free optimizer, and one without a rate has none.
+    """The default decay would spoil a schedule-free optimizer, and one with a schedule of its own.
 
     `by_class` goes by the optimizer's class alone, and so needs no data.
     """
     config, optimizer = job.config, job.config.optimizer
-    if job.names_scheduler or not (config.scheduler and isinstance(optimizer, CustomOptimizer)):
+    if not (config.scheduler and isinstance(optimizer, CustomOptimizer)):
         return job
-    check_custom(config)
-    wants_none = is_schedule_free(load_target("optimizer._target_", optimizer.target))
-    if not (wants_none or (not by_class and rehearse(config).wants_no_schedule)):
+    if job.names_scheduler and not optimizer.own_schedule:
         return job
-    warm_up = config.scheduler.model_dump(include={"warmup_epochs", "warmup_steps"})
-    return replace(job, config=config.replace(scheduler=PlainSchedule(name="constant", **warm_up)))
+    call = OptimizerCall(optimizer)
+    seen = Rehearsal() if by_class else rehearse(config)
+    if optimizer.own_schedule or call.lengths or not seen.has_rate:
+        constant = PlainSchedule(name="constant", warmup_epochs=0.0)
+    elif is_schedule_free(call.target) or seen.is_schedule_free:
+        warm_up = config.scheduler.model_dump(include={"warmup_epochs", "warmup_steps"})
+        constant = PlainSchedule(name="constant", **warm_up)
+    else:
+        return job
+    return replace(job, config=config.replace(scheduler=constant))
 
 
 def rehearse(config: Config) -> Rehearsal:
     """On the CPU, and once for all the seeds and rates of a sweep."""
     rates = {"optimizer": {"lr", "weight_decay"}}
     key = config.model_dump_json(include={"task", "dataset", "model", "optimizer"}, exclude=rates)
+    key += str(getattr(config.optimizer, "lr", None) is None)
     if key not in _rehearsals:
+        check_custom(config)
         _rehearsals[key] = _rehearse(config)
     return _rehearsals[key]
 
@@ -81,7 +92,8 @@ def _rehearse(config: Config) -> Rehearsal:
         )
         optimizer, seen.files_read["optimizer"] = with_files_read(build)
     if optimizer is not None:
-        seen.wants_no_schedule = is_schedule_free(optimizer) or not has_rate(optimizer)
+        seen.is_schedule_free, seen.has_rate = is_schedule_free(optimizer), has_rate(optimizer)
+        seen.rate = float(optimizer.param_groups[0]["lr"]) if seen.has_rate else None
     return seen
 
 

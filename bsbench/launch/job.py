@@ -107,7 +107,7 @@ def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
         **revisions(config, facts["accelerator"]),
         **_versions(),
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        **({"forced_at": job.forced_at} if job.forced_at else {}),
+        **{key: value for key in ("forced_at", "purpose") if (value := getattr(job, key))},
     )
     return folder
 

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import socket
+import sys
 import tempfile
 import time
 import traceback
@@ -153,5 +154,6 @@ def follow_torchrun() -> None:
         orders: tuple[Any, Any] = _torchrun_world().from_leader((None, None))
         work, accelerator = orders
         if work is None:
-            return
+            sys.stdout.flush()
+            os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
         work(_torchrun_world(accelerator))

@@ -116,6 +116,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
             "total_seconds": sum(row["seconds"] for row in rows),
             "total_optimizer_seconds": sum(row.get("optimizer_seconds", math.nan) for row in rows),
             "optimizer_state_bytes": training.optimizer_bytes,
+            "start_loss": training.method.start_loss,
         }
 
     if isinstance(training.method.optimizer, MatrixSplit) and world.is_leader:

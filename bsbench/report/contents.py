@@ -28,11 +28,12 @@ class Plot:
 
 @dataclass(frozen=True)
 class Section:
-    table: Table
+    table: Table  # with no rows, its note is a paragraph
     more_tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)  # the most telling first
     folded: bool = False
     lead: list[str] = field(default_factory=list)  # paragraphs above its table
+    caveats: list[str] = field(default_factory=list)  # and those that qualify them
     printed: list[Table] = field(default_factory=list)  # for the terminal
     spreadsheet: Table | None = None  # its table's CSV, where that has more columns
 

@@ -46,7 +46,8 @@ class Artist:
     @property
     def held_out(self) -> list[str]:
         """The splits that may be shown."""
-        return ["val"] * self.task.has_validation + ["test"] * (self.task.headline == "test")
+        has_test = self.task.headline == "test" and "trainer.score_test" not in self.task.settings
+        return ["val"] * self.task.has_validation + ["test"] * has_test
 
     def learning_curves(self) -> Figure:
         task = self.task

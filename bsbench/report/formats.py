@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-INTERVAL = re.compile(r"\[[^],]+, [^],]+\]")
+INTERVAL = re.compile(r"\[[^],]+, [^],]+\]|\S+ ± \S+( [▲▼])?")
 LATEX_COLUMNS = 66  # about the characters in a line of a 10-point article
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -22,7 +22,9 @@ LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "×": r"$\times$",
-    "¼": r"$\frac14$",
+    "±": r"$\pm$",
+    "▲": r"$\bigtriangleup$",
+    "▼": r"$\bigtriangledown$",
 }
 
 

@@ -150,7 +150,7 @@ class Task:
     @cached_property
     def headline(self) -> str:
         """The split that a table shows. While the user is tuning, test scores stay out of sight."""
-        if "trainer.score_test" in self.settings:
+        if self.settings.get("trainer.score_test") == "false":
             return "val" if self.has_validation else "train"
         if not self.settings.get("dataset.val_fraction"):
             return "test"

@@ -1,5 +1,6 @@
 """The runs below a folder, each once, as tables."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -48,8 +49,20 @@ def role(key: str) -> Role:
     return FACTS.get(key) or role_of(key)
 
 
+def provenance(runs: Sequence[Run]) -> str:
+    def values(key: str) -> str:
+        return (
+            ", ".join(sorted({str(r.summary[key]) for r in runs if key in r.summary})) or "unknown"
+        )
+
+    return (
+        f"The runs used bsbench {values('bsbench_version')} and torch {values('torch_version')}, "
+        f"on {values('hardware')}."
+    )
+
+
 def load_runs(root: Path) -> tuple[list[Run], list[Problem]]:
-    """Every readable run, once, and all that is wrong with any of them."""
+    """Every readable run, and what is wrong with the others."""
     stored = dict(read_runs(root))
     if not stored:
         raise InputError(f"There are no runs in {root}. Name the output_dir of your runs.")
@@ -61,26 +74,32 @@ def load_runs(root: Path) -> tuple[list[Run], list[Problem]]:
         for key in ("model_source", "optimizer_source")
         if key in run.summary
     }
-    runs: dict[Any, Run] = {}
-    problems = []
+    runs, problems = [], []
     for name, found in stored.items():
         try:
             if isinstance(found, RunError):
                 raise found
-            run = _as_tables(name, found, versions)
+            runs.append(_as_tables(name, found, versions))
         except (RunError, ValueError, TypeError, LookupError) as error:
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
             problems.append(Problem(name, "damaged", cause.replace(f"{root / name}/", "")))
-            continue
+    return runs, problems
+
+
+def without_copies(runs: Sequence[Run]) -> tuple[list[Run], list[Problem]]:
+    """Each run once, and why any is in no mean."""
+    kept: dict[Any, Run] = {}
+    problems = []
+    for run in runs:
         if run.status != "finished":
-            problems.append(Problem(name, run.status, describe_result(run.summary, True)))
+            problems.append(Problem(run.name, run.status, describe_result(run.summary, True)))
         key = run.summary.get("command"), run.seed, frozenset(run.settings.items())
-        twin = runs.setdefault(key, run)
+        twin = kept.setdefault(key, run)
         if twin.status != "finished":
-            runs[key] = run
+            kept[key] = run
         elif twin is not run and run.status == "finished":
-            problems.append(Problem(name, "duplicate", f"counted once, as {twin.name}"))
-    return list(runs.values()), problems
+            problems.append(Problem(run.name, "duplicate", f"counted once, as {twin.name}"))
+    return list(kept.values()), problems
 
 
 def _as_tables(name: str, run: StoredRun, versions: dict[str, str]) -> Run:

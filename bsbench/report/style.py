@@ -72,7 +72,9 @@ def log_axis(axis: Axis, values: ArrayLike) -> None:
     axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
     ratio = finite.max() / finite.min()
     if ratio < 4:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+    elif ratio < 10:
+        axis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     elif ratio < 200:
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if ratio < 40 else (1, 3)))
     axis.set_major_formatter(StrMethodFormatter("{x:g}"))

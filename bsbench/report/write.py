@@ -2,8 +2,9 @@
 
 import base64
 import io
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -12,13 +13,16 @@ import matplotlib
 
 from bsbench.errors import InputError
 from bsbench.progress import note
+from bsbench.report.comparison import comparison_csv, comparison_sections
 from bsbench.report.contents import Plot, Section, closing_sections, problem_sections, task_sections
-from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, markdown_text
-from bsbench.report.groups import make_tasks
-from bsbench.report.load import Problem, Run, load_runs
+from bsbench.report.formats import as_csv, as_latex, as_markdown, latex_text, markdown_text
+from bsbench.report.groups import make_tasks, task_settings
+from bsbench.report.load import Problem, Run, load_runs, provenance, without_copies
 from bsbench.report.names import REGISTER, Names
+from bsbench.report.standings import Board, boards_of
 from bsbench.report.style import RC
 from bsbench.report.tables import summary_csv
+from bsbench.runs.comparison import Comparison, read_comparisons
 from bsbench.runs.outcome import text_table
 
 MAX_FIGURES = 60  # each takes about half a second
@@ -27,27 +31,73 @@ MANIFEST = ".report-files"
 Files = dict[str, bytes]
 
 
-def write_report(root: Path, out: Path, target: float | None = None) -> str:
-    """Returns what to print: the main tables, and the page's path."""
+def write_report(
+    root: Path, out: Path, target: float | None = None, only_latest_comparison: bool = False
+) -> str:
+    """Returns what to print: the main tables, any verdicts, and the page's path.
+
+    `only_latest_comparison` shortens that, and not the report.
+    """
     (runs, problems), names = load_runs(root), Names(out)
-    tasks = make_tasks(runs)
-    results, closing = task_sections(tasks, names, target), closing_sections(tasks, runs, names)
-    files, remarks = _draw(results + closing, problems)
+    files: Files = {}
+    comparisons = []
+    for record, boards in _comparisons(root, runs, problems):
+        comparisons.append(comparison_sections(record, boards, names))
+        files.setdefault("comparison.csv", comparison_csv(boards).encode())
+    others, left_out = without_copies(_outside_comparisons(runs) if comparisons else runs)
+    problems += left_out
+    tasks = make_tasks(others)
+    results = [*itertools.chain(*comparisons), *task_sections(tasks, names, target)]
+    closing = closing_sections(tasks, others, names)
+
+    images, remarks = _draw(results + closing, problems)
     sections = [*results, *problem_sections(problems), *closing]
+    files |= images | _table_files(sections)
+    files |= {"summary.csv": summary_csv(tasks).encode()} if tasks or not comparisons else {}
+    files[REGISTER] = names.serialised()
+    remarks.insert(
+        0, f"{len(runs)} runs. {provenance(runs)} Report by bsbench {version('bsbench')}."
+    )
+    for template, name in ("page.html", "index.html"), ("page.md", "report.md"):
+        files[name] = _render(template, sections, remarks, files, bool(tasks)).encode()
+    _store(files, out)
+
+    shown = sections[:1] if only_latest_comparison else sections
+    printed = [text for section in shown for text in _printed(section)]
+    return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
+
+
+def _comparisons(
+    root: Path, runs: Sequence[Run], problems: list[Problem]
+) -> list[tuple[Comparison, list[Board]]]:
+    """The latest first."""
+    by_path, found = {run.folder.path: run for run in runs}, []
+    for path, record in read_comparisons(root):
+        if isinstance(record, Comparison):
+            found.append((record, boards_of(record, path.parent, by_path)))
+        else:
+            problems.append(Problem(path.relative_to(root).as_posix(), "damaged", str(record)))
+    return sorted(found, key=lambda pair: pair[0].ended, reverse=True)
+
+
+def _outside_comparisons(runs: Sequence[Run]) -> list[Run]:
+    """With any run of a comparison that shares a table with one of those."""
+    keys = {run: frozenset(task_settings(run).items()) for run in runs}
+    wanted = {keys[run] for run in runs if "purpose" not in run.summary}
+    return [run for run in runs if keys[run] in wanted]
+
+
+def _table_files(sections: Sequence[Section]) -> Files:
+    texts: dict[str, str] = {}
     for section in sections:
         for table in section.table, *section.more_tables:
-            files[f"tables/{table.name}.md"] = as_markdown(table).encode()
-            files[f"tables/{table.name}.tex"] = as_latex(table).encode()
             wide = section.spreadsheet or table if table is section.table else table
-            files[f"tables/{table.name}.csv"] = as_csv(wide.header, wide.rows).encode()
-    files["summary.csv"] = summary_csv(tasks).encode()
-    files[REGISTER] = names.serialised()
-    remarks.insert(0, _provenance(runs))
-    for template, name in ("page.html", "index.html"), ("page.md", "report.md"):
-        files[name] = _render(template, sections, remarks, files).encode()
-    _store(files, out)
-    printed = [_as_text(table) for section in sections for table in section.printed]
-    return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
+            kinds = {"md": markdown_text(table.note) + "\n", "tex": latex_text(table.note) + "\n"}
+            if table.rows:
+                kinds = {"md": as_markdown(table), "tex": as_latex(table)}
+                kinds["csv"] = as_csv(wide.header, wide.rows)
+            texts |= {f"tables/{table.name}.{kind}": text for kind, text in kinds.items()}
+    return {name: text.encode() for name, text in texts.items()}
 
 
 def _draw(sections: Sequence[Section], problems: list[Problem]) -> tuple[Files, list[str]]:
@@ -79,20 +129,9 @@ def _images(plot: Plot) -> Files:
     return files
 
 
-def _provenance(runs: Sequence[Run]) -> str:
-    def values(key: str) -> str:
-        return (
-            ", ".join(sorted({str(run.summary[key]) for run in runs if key in run.summary}))
-            or "none"
-        )
-
-    return (
-        f"{len(runs)} runs. Hardware: {values('hardware')}. torch {values('torch_version')}, "
-        f"results revision {values('revision')}. Report by bsbench {version('bsbench')}."
-    )
-
-
-def _render(template: str, sections: Sequence[Section], remarks: list[str], files: Files) -> str:
+def _render(
+    template: str, sections: Sequence[Section], remarks: list[str], files: Files, has_sweeps: bool
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bsbench.report"),
         autoescape=jinja2.select_autoescape(),
@@ -106,7 +145,7 @@ def _render(template: str, sections: Sequence[Section], remarks: list[str], file
         "table": as_markdown,
     }
     return environment.get_template(template).render(
-        sections=sections, remarks=remarks, files=files
+        sections=sections, remarks=remarks, files=files, has_sweeps=has_sweeps
     )
 
 
@@ -134,6 +173,9 @@ def _store(files: Files, out: Path) -> None:
         ) from error
 
 
-def _as_text(table: Table) -> str:
-    title = f"{table.title} [tables/{table.name}]"
-    return "\n".join(filter(None, [title, text_table(table.header, table.rows), table.note]))
+def _printed(section: Section) -> Iterator[str]:
+    for table in section.printed:
+        note = table.note.replace(", with the best in bold", "")
+        title = f"{table.title} [tables/{table.name}]"
+        yield "\n".join(filter(None, [title, text_table(table.header, table.rows), note]))
+    yield from ("\n".join(lines) for lines in (section.caveats, section.lead) if lines)

@@ -34,7 +34,8 @@ def can_train_in_blocks(config: Config) -> bool:
         and not isinstance(config.optimizer, Custom | MuonConfig)
         and getattr(config.optimizer, "decay_on", "all") == "all"
         and not (trainer.clip_norm or trainer.steps or trainer.eval_every)
-        and trainer.score_test
+        and trainer.score_test is True
+        and not getattr(config.optimizer, "max_passes", None)
         and (trainer.batch_size is None or isinstance(config.optimizer, CgConfig))
     )
 

@@ -52,7 +52,7 @@ class Training:
             row["seconds"], self.seconds = self.seconds + time.perf_counter() - started, 0.0
             row["optimizer_seconds"] = method.stopwatch.lap()
             if self._reason_to_stop(row, trouble) != "diverged":
-                row = self._with_scores(row)
+                row = self._with_scores(row, trouble)
             self.stop_reason = self._reason_to_stop(row, trouble)
             if self.stop_reason == "diverged":
                 yield None
@@ -74,12 +74,14 @@ class Training:
         )
         return next((reason for reason, holds in holding.items() if holds), None)
 
-    def _with_scores(self, trained: Row) -> Row:
+    def _with_scores(self, trained: Row, trouble: str | None) -> Row:
         self.world.share_buffers(self.objective.model)
         scores = {key: value for key, value in trained.items() if key.startswith("train_")}
         # A goal is judged at the last weights, not by the mean along the way.
         wanted = {"train": self.trainer.error_goal, "val": True, "test": self.trainer.score_test}
         for name, split in self.task.splits.items():
+            if wanted[name] == "last" and not self._reason_to_stop(trained | scores, trouble):
+                continue
             if wanted[name]:
                 scores |= {f"{name}_{k}": v for k, v in self.objective.evaluate(split).items()}
         losses = {key: value for key, value in scores.items() if key.partition("_")[2] == "loss"}

@@ -139,7 +139,8 @@ class MinibatchMethod:
         try:
             self.optimizer.step()
         except Exception as error:
-            raise self._with_advice(error) from error.__cause__
+            if measured[1].isfinite():  # otherwise it has diverged, which the caller will see
+                raise self._with_advice(error) from error.__cause__
         self.stopwatch.stop()
         return measured
 
@@ -218,6 +219,7 @@ class WholeSetMethod:
         settings = config.optimizer
         assert isinstance(settings, CgConfig)
         self.objective, self.weight_decay = objective, settings.weight_decay
+        self.max_passes = settings.max_passes or math.inf
         self.seed, self.budget = derive_seed(seed, "chunks"), Budget.of(config.trainer, 1)
         _switch_dropout_off(objective.model)
         self.optimizer: Any = ConjugateGradient(
@@ -248,7 +250,9 @@ class WholeSetMethod:
             self.settled = self.latest
         else:
             rewind()
-        return None if self.optimizer.status == "running" else self.optimizer.status
+        if self.optimizer.status != "running":
+            return self.optimizer.status
+        return "max_passes" if self.optimizer.evaluations >= self.max_passes else None
 
     def pause(self, evaluation: int) -> Row:
         return self.settled | {

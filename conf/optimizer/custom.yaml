@@ -7,3 +7,4 @@ closure: false
 decay_on: all
 create_graph: false
 matrices_only: false
+own_schedule: false

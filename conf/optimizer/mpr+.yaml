@@ -3,3 +3,4 @@ c1: 1e-4
 c2: 0.5
 descent_weight: 1.0
 weight_decay: ${recipe.weight_decay}
+max_passes: null

@@ -148,7 +148,7 @@ def test_random_transforms_depend_on_the_epoch_and_not_on_workers_or_resuming(be
 def test_torchvision_dataset_with_transforms(bench):
     dark_and_light()
     summary = bench.train(
-        "task=mine.Photos optimizer=adam trainer.steps=60 trainer.eval_every=60"
+        "task=mine.Photos optimizer=adam optimizer.lr=0.03 trainer.steps=60 trainer.eval_every=60"
     ).summary
     assert summary["test_accuracy"] == 1 and summary["higher_is_better"]
 
