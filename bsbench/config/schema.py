@@ -41,6 +41,7 @@ Columns = Annotated[list[str | int], READING]
 DecayOn = Annotated[Literal["all", "matrices"], ADDED]  # matrices: not biases or norms
 # For `compare`: settings to tune beside the rate, each with its values in order.
 Search = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], NEITHER]
+Encoding = Annotated[str | None, READING, ADDED]  # of a user's text file; null: detected
 Command = Literal["train", "lr-range-test"]
 
 
@@ -105,6 +106,7 @@ class TextFolderData(TextData):
     path: Location  # holds train.txt, valid.txt and test.txt
     # If the training text has no <unk>, its rarest words stand in for unseen ones.
     rare_as_unk: Annotated[bool, READING, ADDED] = True
+    encoding: Encoding = None
 
 
 class TableData(Data):
@@ -129,10 +131,15 @@ class CsvData(TableData):
     # null: regress on a continuous column, if `target` names it.
     regression: Annotated[bool | None, READING, ADDED] = None
     ignore: Columns = []  # columns to leave out
-    keep: Columns = []  # columns to use although they look like IDs
+    keep: Columns = []  # columns to use although they look like IDs, or like the target
     categorical: Columns = []  # columns of numbers that stand for categories
     missing: Annotated[list[str | int | float], READING] = []  # more ways to write a missing value
     skip_lines: Annotated[list[PositiveInt], READING] = []
+    skip_unlabelled: Annotated[bool, READING, ADDED] = False  # leave out rows that lack the target
+    # Whether classes that differ only in case or a final full stop are one; null: ask.
+    merge_classes: Annotated[bool | None, READING, ADDED] = None
+    sheet: Annotated[str | int | None, READING, ADDED] = None  # of a workbook that has several
+    encoding: Encoding = None
     header: Annotated[bool | None, READING] = None  # null, like the next two: as the file suggests
     delimiter: Annotated[Annotated[str, Field(pattern=r"^(tab|space|[^\"])$")] | None, READING] = (
         None

@@ -1,106 +1,87 @@
-"""Finding the table in a delimited text file: which lines are its rows, and is there a header."""
+"""Finding the table among a file's lines: which are its rows, and which is the header."""
 
-import csv
-import io
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-import clevercsv
 import numpy as np
 from numpy.dtypes import StringDType
 from numpy.typing import NDArray
 
 from bsbench.config.schema import CsvData
+from bsbench.data.csv_dialect import Line
 from bsbench.data.csv_numbers import MISSING_NUMBERS, looks_numeric
-from bsbench.data.user_files import read_text
 from bsbench.errors import InputError
 
-MAX_BYTES = 2 << 30
 SAMPLE_ROWS = 300
 CHUNK_CELLS = 500_000
-DELIMITERS = [",", ";", "\t", "|", " "]
-
-Line = tuple[int, list[str]]  # its number in the file, and its cells
+MAX_MISFITS = 200  # lines; with more, the file has been split in the wrong way
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
-    names: list[str]  # from the header, or else "1", "2", ...
-    has_header: bool
+    header: list[str] | None
     cells: NDArray  # [row, column] of stripped text
     lines: NDArray  # each row's line in the file
-    outside: list[int]  # lines above or below the table
+    outside: list[int] = field(default_factory=list)  # lines above or below the table
+    misfits: list[Line] = field(default_factory=list)  # lines within it of another length
+    is_header_a_guess: bool = False
+    categorical: set[int] = field(default_factory=set)  # columns that the file declares as such
+    unit: str = "line"  # what `lines` counts
+    remark: str = ""
 
 
-def find_table(config: CsvData) -> Layout:
-    lines = _lines(read_text(config.path, MAX_BYTES), config)
+def find_table(all_lines: Iterable[Line], config: CsvData) -> Layout:
+    skipped = set(config.skip_lines)
+    lines = (line for line in all_lines if line[0] not in skipped)
     sample = list(itertools.islice(lines, SAMPLE_ROWS))
     if len(sample) < 2:
         raise InputError(f"{config.path} holds no table.")
     # Spreadsheets pad every row with empty cells, so go by the cells that hold something.
-    length = Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
+    length = Counter(len(cells) for _, cells in sample[::-1]).most_common(1)[0][0]
     used = {place for _, cells in sample for place, cell in enumerate(cells[:length]) if cell}
     if len(used) < 2:
         raise InputError(f"{config.path} has one column. Set dataset.delimiter if it has more.")
 
-    def is_row(line: Line) -> bool:
+    def is_full(line: Line) -> bool:
         filled = [cell for cell in line[1] if cell]
         has_number = any(map(looks_numeric, filled))
         spans = len(line[1]) >= length or len(filled) >= len(used)
         return len(filled) > 1 and spans and (has_number or 2 * len(filled) > len(used))
 
-    start = next((place for place, line in enumerate(sample) if is_row(line)), 0)
-    above, sample = sample[:start], sample[start:]
-    first = (sample[0][1] + [""] * length)[:length]
-    has_header = _has_header(first, [cells for _, cells in sample[1:]], sample[0][0], config)
-    if not has_header and above and any(map(looks_numeric, above[-1][1])):
-        raise _wrong_length(above[-1], length, config)  # a short first row, not a title
+    start = next((place for place, line in enumerate(sample) if is_full(line)), 0)
+    first = (sample[start][1] + [""] * length)[:length]
+    rest = [cells for _, cells in sample[start + 1 :]]
+    columns = list(itertools.zip_longest(*rest, fillvalue=""))
+    is_header = _looks_like_header(first, columns, config)
+    above = sample[start - 1][1] if start else []
+    header, is_guess = None, False
+    if (
+        config.header is not False
+        and not is_header
+        and _names_all_but_row_names(above, first, rest, config)
+    ):
+        header, outside = ["", *above], sample[: start - 1]
+    elif config.header or (config.header is None and is_header is not False):
+        is_guess = config.header is None and is_header is None
+        header, outside, start = first, sample[:start], start + 1
+    else:
+        while start and _is_like_a_row(sample[start - 1][1], columns):
+            start -= 1  # one that is sparse or short, and no title
+        outside = sample[:start]
 
-    body = itertools.chain(sample[has_header:], lines)
-    cells, numbers, below = _gather(body, length, config)
-    names = [name if has_header and name else str(n) for n, name in enumerate(first, start=1)]
-    return Layout(names, has_header, cells, numbers, [number for number, _ in above] + below)
-
-
-def _lines(text: str, config: CsvData) -> Iterator[Line]:
-    """Every line that holds something, as stripped cells."""
-    delimiter = {"tab": "\t", "space": " "}.get(config.delimiter or "", config.delimiter)
-    opening = "\n".join(list(filter(str.strip, text[:200_000].splitlines()))[:50])
-    dialect = clevercsv.Detector().detect(opening, [delimiter] if delimiter else DELIMITERS)
-    delimiter = delimiter or (dialect and dialect.delimiter) or " "
-    quote = "'" if dialect and dialect.quotechar == "'" else '"'
-    source: Iterator[str] = io.StringIO(text, newline=None)
-    if delimiter == " ":
-        source = (line.expandtabs(1).strip() + "\n" for line in source)
-    reader = csv.reader(source, delimiter=delimiter, quotechar=quote, skipinitialspace=True)
-    skipped, number = set(config.skip_lines), 1
-    try:
-        for cells in reader:
-            cells = list(map(str.strip, cells))
-            if any(cells) and number not in skipped:
-                if reader.line_num > number and any(
-                    _holds_rows(c, delimiter, len(cells)) for c in cells
-                ):
-                    raise csv.Error("a quote is left open")
-                yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{config.path}, line {number}: {error}. Check its quotes.") from None
+    layout = _gather(itertools.chain(sample[start:], lines), length)
+    layout.header, layout.is_header_a_guess = header, is_guess
+    layout.outside[:0] = [number for number, _ in outside]
+    return layout
 
 
-def _holds_rows(cell: str, delimiter: str, length: int) -> bool:
-    """A stray quote swallows the rows up to the next one, and may leave a row that looks whole."""
-    return "\n" in cell and delimiter != " " and cell.count(delimiter) >= max(length - 1, 1)
-
-
-def _has_header(first: list[str], rest: list[list[str]], line: int, config: CsvData) -> bool:
-    if config.header is not None:
-        return config.header
+def _looks_like_header(first: list[str], columns: list[tuple], config: CsvData) -> bool | None:
+    """None if it could be either."""
     # Per kind of column, whether its first cell is unlike the rest.
     numeric, repeating = [], []
-    for cell, column in zip(first, itertools.zip_longest(*rest, fillvalue=""), strict=False):
+    for cell, column in zip(first, columns, strict=False):
         values = [value for value in column if value.lower() not in MISSING_NUMBERS]
         if not values or cell.lower() in MISSING_NUMBERS:
             continue
@@ -117,42 +98,53 @@ def _has_header(first: list[str], rest: list[list[str]], line: int, config: CsvD
     is_data = not all(repeating) if repeating else bool(numeric) and not counts_up
     if is_data and not any(numeric):
         return False
-    if isinstance(config.target, str) and config.target in first:
-        return True
-    raise InputError(
-        f"{config.path}: line {line} could be the header or a row. "
-        "Set dataset.header=true or dataset.header=false."
+    return True if isinstance(config.target, str) and config.target in first else None
+
+
+def _names_all_but_row_names(
+    above: list[str], first: list[str], rest: list[list[str]], config: CsvData
+) -> bool:
+    """R gives its row names no heading."""
+    names = [cells[0] for cells in [first, *rest]]
+    are_names = len(set(names)) == len(names) and all(
+        n.isdigit() or not looks_numeric(n) for n in names
     )
+    is_header = all(above) and (bool(config.header) or not any(map(looks_numeric, above)))
+    return len(above) == len(first) - 1 and is_header and are_names
 
 
-def _gather(
-    body: Iterator[Line], length: int, config: CsvData
-) -> tuple[NDArray, NDArray, list[int]]:
-    """The cells, their lines, and the lines of any notes under the table."""
-    chunks, rows = [], []
+def _is_like_a_row(cells: list[str], columns: list[tuple]) -> bool:
+    recurs = any(cell and cell in column for cell, column in zip(cells, columns, strict=False))
+    return recurs or any(map(looks_numeric, cells))
+
+
+def _gather(body: Iterator[Line], length: int) -> Layout:
+    chunks: list[NDArray] = []
+    rows: list[list[str]] = []
     numbers: list[int] = []
-    notes: list[Line] = []
-    for line in body:
-        number, cells = line
+    misfits: list[Line] = []
+    notes: list[Line] = []  # if no row follows them
+
+    def take(number: int, cells: list[str]) -> None:
+        if len(cells) < length or any(cells[length:]):
+            misfits.append((number, cells))
+        else:
+            numbers.append(number)
+            rows.append(cells[:length])
+
+    for number, cells in body:
         after_gap = notes or (numbers and number > numbers[-1] + 1)
         if after_gap and not any(cells[1:]) and not looks_numeric(cells[0]):
-            notes.append(line)
+            notes.append((number, cells))
             continue
-        if notes or len(cells) < length or any(cells[length:]):
-            raise _wrong_length(notes[0] if notes else line, length, config)
-        numbers.append(number)
-        rows.append(cells[:length])
+        while notes:
+            take(*notes.pop(0))
+        take(number, cells)
+        if len(misfits) > MAX_MISFITS:
+            break
         if len(rows) * length >= CHUNK_CELLS:  # Python's strings take several times the memory
             chunks.append(np.array(rows, StringDType()))
-            rows = []
+            rows.clear()
     chunks.append(np.array(rows, StringDType()).reshape(-1, length))
-    return np.concatenate(chunks), np.array(numbers), [number for number, _ in notes]
-
-
-def _wrong_length(line: Line, length: int, config: CsvData) -> InputError:
-    number, cells = line
-    count = len(cells) if any(cells[1:]) else 1
-    return InputError(
-        f"{config.path}, line {number}: {count} cell(s) where the table has {length}. "
-        f"Fix that line, or leave it out with 'dataset.skip_lines=[{number}]'"
-    )
+    outside = [number for number, _ in notes]
+    return Layout(None, np.concatenate(chunks), np.array(numbers), outside, misfits)

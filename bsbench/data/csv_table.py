@@ -1,9 +1,7 @@
 """A user's table: which column is what."""
 
-import re
-import unicodedata
-from dataclasses import dataclass
-from functools import cached_property
+import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,71 +9,61 @@ from numpy.typing import NDArray
 
 from bsbench.config.schema import CsvData
 from bsbench.data import csv_numbers
-from bsbench.data.csv_layout import Layout, find_table
+from bsbench.data.csv_columns import (
+    ID_NAME,
+    INDEX_NAME,
+    MIN_ROWS_TO_JUDGE,
+    SAMPLE_VALUES,
+    Column,
+    is_continuous,
+    is_copy,
+    likelier_class,
+    most_classes,
+    normal,
+    twin_name,
+)
+from bsbench.data.csv_layout import MAX_MISFITS, Layout
+from bsbench.data.doubts import Doubts
 from bsbench.data.sources import Source
+from bsbench.data.table_files import read_layout
 from bsbench.data.user_files import some_of
-from bsbench.errors import InputError, suggest
+from bsbench.errors import suggest
 
 MAX_ENCODED_CELLS = 500_000_000
-MAX_CLASSES = 10_000
-SAMPLE_VALUES = 2000
-MAX_LISTED = 200  # lines, in advice to be pasted
-MIN_ROWS_TO_JUDGE = 20  # with fewer, any column may hold no value twice
-ID_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|index|key|uuid)|(row|no|nr|#|unnamed: 0)\.?)|.*[a-z]I[dD]"
-)
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    codes: NDArray  # per row, a place in `values`
-    values: NDArray  # distinct, in the order of first appearance, whatever the file's encoding
-
-    @cached_property
-    def counts(self) -> NDArray:
-        return np.bincount(self.codes)
-
-    @cached_property
-    def is_numeric(self) -> bool:
-        """By most of its cells, so that a stray word cannot turn numbers into categories."""
-        votes = sum(
-            count if csv_numbers.looks_numeric(value) else -count
-            for value, count in zip(self.values[:SAMPLE_VALUES], self.counts, strict=False)
-            if value.lower() not in csv_numbers.MISSING_NUMBERS
-        )
-        return votes > 0
-
-    @cached_property
-    def decimal_marks(self) -> set[str]:
-        return csv_numbers.decimal_marks(self.values[:SAMPLE_VALUES]) if self.is_numeric else set()
+MAX_LISTED = 10  # lines or words, in an override to be pasted
 
 
 def read_csv_table(config: CsvData) -> Source:
-    return _Reader(config, find_table(config)).read()
+    return _Reader(config, read_layout(config)).read()
 
 
 class _Reader:
-    def __init__(self, config: CsvData, layout: Layout) -> None:
-        self.config, self.layout, self.rows = config, layout, len(layout.lines)
-        self.names = [_normal(" ".join(name.split())) for name in layout.names]
-        self.missing = {*csv_numbers.MISSING, *map(str, config.missing)}
-        filled = (layout.cells != "").any(axis=0)
-        self.places = [place for place in range(len(self.names)) if filled[place]]
-        sampled = [_column("", layout.cells[:SAMPLE_VALUES, place]) for place in self.places]
-        self.decimal_marks = set().union(*(column.decimal_marks for column in sampled))
+    """After a doubt it goes on with the likeliest answer, to find the other doubts too."""
 
-    def read(self) -> Source:
-        config = self.config
-        ignored, categorical, kept = (
+    def __init__(self, config: CsvData, layout: Layout) -> None:
+        self.config, self.layout, self.doubts = config, layout, Doubts(config)
+        self._check_layout()
+        header = [normal(" ".join(name.split())) for name in layout.header or []]
+        self.names = [str(n + 1) for n in range(layout.cells.shape[1])]
+        self.names[: len(header)] = [name or str(n + 1) for n, name in enumerate(header)]
+        self.places = np.flatnonzero((layout.cells != "").any(axis=0)).tolist()
+        self.indices = set(
+            itertools.takewhile(lambda n: header and INDEX_NAME.fullmatch(header[n]), self.places)
+        )
+        self.ignored, self.categorical, self.kept = (
             {self._place(name, key) for name in getattr(config, key)}
             for key in ("ignore", "categorical", "keep")
         )
-        if config.target is not None:
-            target = self._place(config.target, "target")
-        else:
-            target = max(set(self.places) - ignored, default=0)
-        labels, classes = self._labels(self._column(target), target in categorical)
+        self.categorical |= layout.categorical
+        self.missing = {*csv_numbers.MISSING, *map(str, config.missing)}
+        self.missing_numbers = csv_numbers.plain_numbers(np.array(list(self.missing), object))
+        sampled = [Column.of("", layout.cells[:SAMPLE_VALUES, place]) for place in self.places]
+        self.decimal_marks = set().union(*(column.decimal_marks for column in sampled))
+
+    def read(self) -> Source:
+        target, is_named = self._target()
+        self._drop_unlabelled(target)
+        labels, classes = self._labels(target, is_named)
 
         features: list[NDArray] = []
         kinds, left_out, categories = [], [], {}
@@ -83,191 +71,280 @@ class _Reader:
         for place in self.places:
             if place == target:
                 continue
-            if place in ignored:
-                left_out.append(self.names[place])
+            if place in self.ignored or place in self.indices - self.kept:
+                left_out.append(self.names[place] + " (an index)" * (place not in self.ignored))
                 continue
             column = self._column(place)
-            is_numeric = column.is_numeric and place not in categorical
-            values = self._numbers(column) if is_numeric else self._categories(column)
-            if place not in kept and self._is_id(column, values, is_numeric, not features):
+            is_numeric = column.is_numeric and place not in self.categorical
+            present = ~self._is_missing(column)
+            values = np.where(present, present.cumsum() - 1, np.nan)[column.codes]
+            values = self._numbers(column, place) if is_numeric else values
+            if place not in self.kept and self._is_id(
+                place, column, values, is_numeric, not features
+            ):
                 left_out.append(f"{column.name} (an ID)")
                 continue
+            if place not in self.kept and is_copy(values, labels):
+                self.doubts.add(
+                    f"column {column.name} is the target, {self.names[target]}, in other words. "
+                    "List it in dataset.ignore, or in dataset.keep.",
+                    ignore=[self._reference(place)],
+                )
             features.append(values)
             kinds.append(is_numeric)
             name = f"{column.name} ({place + 1})" if column.name in categories else column.name
-            categories[name] = (
-                [v for v in column.values if v not in self.missing] if not is_numeric else []
-            )
+            categories[name] = [] if is_numeric else list(column.values[present])
             width += 1 if is_numeric else len(column.values)
-            if width * self.rows > MAX_ENCODED_CELLS:
-                raise self._error(
+            if width * len(labels) > MAX_ENCODED_CELLS:
+                raise self.doubts.error(
                     f"with column {column.name}, the encoded table passes {MAX_ENCODED_CELLS:,} "
                     "cells. Leave columns out with dataset.ignore."
                 )
         if not features:
-            raise self._error(f"no feature is left, with {some_of(left_out)} left out.")
+            raise self.doubts.error(f"no feature is left, with {some_of(left_out)} left out.")
+        self.doubts.check()
 
         table = np.column_stack(features)
         arrays = {"features": table, "labels": labels, "is_numeric": np.array(kinds)}
+        description = self._description(arrays, self.names[target], classes, left_out)
+        return Source(arrays, len(classes), description, classes, categories)
+
+    def _description(
+        self, arrays: dict[str, NDArray], target: str, classes: list[str], left_out: list[str]
+    ) -> str:
+        table, labels, kinds = arrays.values()
+        layout, problem = (
+            self.layout,
+            f"Regression, on values from {labels.min():g} to {labels.max():g}",
+        )
         if classes:
             counted = [
                 f"{name} ({n:,})" for name, n in zip(classes, np.bincount(labels), strict=True)
             ]
             problem = f"{len(classes)} classes: {some_of(counted)}"
-        else:
-            problem = f"Regression, on values from {labels.min():g} to {labels.max():g}"
         lines = [
-            f"Read {config.path.name}: {self.rows:,} rows, {sum(kinds)} numeric and "
-            f"{len(kinds) - sum(kinds)} text features, {np.isnan(table).sum():,} missing values.",
-            f"Target: column {self.names[target]}. {problem}.",
+            f"Read {self.config.path.name}: {len(labels):,} rows, {kinds.sum()} numeric and "
+            f"{len(kinds) - kinds.sum()} text features, {np.isnan(table).sum():,} missing values.",
+            f"Target: column {target}. {problem}.",
         ]
         remarks = {
-            "There is no header; columns go by number from 1.": not self.layout.has_header,
+            layout.remark: layout.remark,
+            "There is no header; columns go by number from 1.": layout.header is None,
             f"Columns left out: {some_of(left_out)}.": left_out,
-            f"Lines outside the table: {some_of(self.layout.outside)}.": self.layout.outside,
+            f"Lines outside the table: {some_of(layout.outside)}.": layout.outside,
+            f"{self.unlabelled:,} row(s) without a target are left out.": self.unlabelled,
         }
-        lines += [remark for remark, applies in remarks.items() if applies]
-        return Source(arrays, len(classes), "\n".join(lines), classes, categories)
+        return "\n".join(lines + [remark for remark, applies in remarks.items() if applies])
 
-    def _column(self, place: int) -> Column:
-        return _column(self.names[place], self.layout.cells[:, place])
-
-    def _place(self, name: str | int, key: str) -> int:
-        found = [place for place, own in enumerate(self.names) if own == _normal(str(name))]
-        if not found and isinstance(name, int) and 1 <= name <= len(self.names):
-            return name - 1
-        if len(found) > 1:
-            raise self._error(f"two columns are called {name}. Give dataset.{key} its number.")
-        if not found:
-            raise self._error(
-                f"dataset.{key} names no column: {name}. {suggest(str(name), self.names)}"
+    def _check_layout(self) -> None:
+        layout = self.layout
+        if layout.misfits:
+            (number, cells), *others = layout.misfits
+            problem = (
+                f"line {number}: {len(cells)} cell(s) where the table has {layout.cells.shape[1]}"
             )
-        return found[0]
+            if len(others) >= min(MAX_MISFITS, len(layout.lines) / 2):
+                raise self.doubts.error(
+                    f"{problem}, and many more lines do not fit. Check its quotes, or set "
+                    "dataset.delimiter."
+                )
+            self.doubts.add(
+                problem
+                + f", and {len(others)} more line(s) do not fit" * bool(others)
+                + ". Fix that, or list such lines in dataset.skip_lines.",
+                skip_lines=[number for number, _ in layout.misfits],
+            )
+        if layout.is_header_a_guess:
+            self.doubts.add(
+                f"the first {layout.unit} could be the header or a row. Set dataset.header to "
+                "true or false.",
+                header=True,
+            )
+        if not len(layout.lines):
+            raise self.doubts.error("it holds no table.")
 
-    def _labels(self, column: Column, is_declared: bool) -> tuple[NDArray, list[str]]:
-        """And the classes' names, of which regression has none. NA is a name like any other."""
-        config = self.config
+    def _target(self) -> tuple[int, bool]:
+        """And whether it is more than the last column."""
+        if self.config.target is not None:
+            return self._place(self.config.target, "target"), True
+        *others, last = [place for place in self.places if place not in self.ignored] or [0]
+        sample = self.layout.cells[:: max(len(self.layout.lines) // (10 * SAMPLE_VALUES), 1)]
+        columns = {
+            Column.of(self.names[n], sample[:, n]): n for n in others if n not in self.indices
+        }
+        rows = len(sample)
+        rest = [c for c in columns if c.is_numeric or len(c.values) < 0.9 * rows]
+        found = likelier_class(Column.of(self.names[last], sample[:, last]), rest)
+        if found is None or self.config.regression:
+            return last, False
+        self.doubts.add(
+            f"the last column is {self.names[last]}, but column {found[0].name} is the likelier "
+            f"class, {found[1]}. Name the one to predict as dataset.target.",
+            target=self._reference(columns[found[0]]),
+        )
+        return columns[found[0]], True
+
+    def _drop_unlabelled(self, target: int) -> None:
+        """Among names, NA is a name like any other."""
+        layout, column = self.layout, self._column(target)
+        is_missing = self._is_missing(column)
+        if column.is_numeric:
+            is_missing |= [value.lower() in csv_numbers.MISSING_NUMBERS for value in column.values]
+        is_missing = is_missing[column.codes]
+        lines = layout.lines[is_missing].tolist()
+        self.unlabelled = len(lines)
+        if is_missing.all():
+            raise self.doubts.error(f"column {column.name} holds nothing. Set dataset.target.")
+        if lines and not self.config.skip_unlabelled:
+            settles: Any = (
+                {"skip_lines": lines} if len(lines) <= MAX_LISTED else {"skip_unlabelled": True}
+            )
+            self.doubts.add(
+                f"{layout.unit} {lines[0]} has no class or value in column {column.name}"
+                + f", and {len(lines) - 1:,} more have none" * (len(lines) > 1)
+                + f". Choose another dataset.target, or use dataset.{next(iter(settles))}.",
+                **settles,
+            )
+        if lines:
+            layout.cells, layout.lines = layout.cells[~is_missing], layout.lines[~is_missing]
+
+    def _labels(self, place: int, is_named: bool) -> tuple[NDArray, list[str]]:
+        """And the classes' names, of which regression has none."""
+        column, regression = self._column(place), self.config.regression
         numbers = self._parse(column) if column.is_numeric else np.array([np.nan])
-        known = np.unique(numbers[~np.isnan(numbers)])
-        is_continuous = len(known) > (5 if (known % 1).any() else max(self.rows / 5, 20))
-        is_continuous &= not is_declared and config.regression is None
-        if config.regression or (is_continuous and config.target is not None):
-            return self._values_to_predict(column), []
-        if is_continuous:
-            raise self._error(
-                f"the last column, {column.name}, looks continuous ({len(known):,} different "
-                "values). To predict it, add dataset.regression=true. Otherwise name the column of "
-                "classes with dataset.target, or for these classes, add dataset.regression=false."
+        rows = len(column.codes)
+        if regression is None and place not in self.categorical and is_continuous(numbers, rows):
+            regression = True
+            if not is_named:
+                self.doubts.add(
+                    f"the last column, {column.name}, looks continuous ({len(numbers):,} different "
+                    "values). Set dataset.regression to true to predict it, or to false for these "
+                    "classes. Or name the column of classes as dataset.target.",
+                    regression=True,
+                )
+        if len(column.values) < 2 or len(set(numbers)) < 2 <= len(numbers):
+            raise self.doubts.error(f"column {column.name} has one value. Set dataset.target.")
+        if regression and not column.is_numeric:
+            raise self.doubts.error(
+                f"column {column.name} is text, and dataset.regression needs numbers."
             )
+        if regression:
+            return self._numbers(column, place), []
 
-        self._refuse_gaps(column, np.isin(column.values, csv_numbers.MISSING), "class")
-        merged, values = np.arange(len(column.values)), column.values
-        if not np.isnan(numbers).any():  # 1 and 1.0 are one class
-            merged = pd.factorize(numbers)[0]
-            values = values[np.unique(merged, return_index=True)[1]]
-        if len(values) > min(max(self.rows / 2, 10), MAX_CLASSES):
-            raise self._error(
-                f"column {column.name} looks like an ID or free text ({len(values):,} different "
+        # 1 and 1.0 are one class.
+        merged = pd.factorize(self._class_names(column) if np.isnan(numbers).any() else numbers)[0]
+        names = column.values[np.unique(merged, return_index=True)[1]]
+        if len(names) > most_classes(rows):
+            raise self.doubts.error(
+                f"column {column.name} looks like an ID or free text ({len(names):,} different "
                 "values). Name the column to predict with dataset.target."
                 + " To regress on this one, add dataset.regression=true."
                 * column.is_numeric
             )
-        if len(values) < 2:
-            raise self._error(f"column {column.name} has one class. Set dataset.target.")
-        return merged[column.codes].astype(np.int64), list(values)
+        if len(names) < 2:
+            raise self.doubts.error(f"column {column.name} has one class. Set dataset.target.")
+        return merged[column.codes].astype(np.int64), list(names)
 
-    def _values_to_predict(self, column: Column) -> NDArray:
-        if not column.is_numeric:
-            raise self._error(
-                f"column {column.name} is text, and dataset.regression needs numbers."
+    def _class_names(self, column: Column) -> NDArray:
+        plain = pd.Series(list(map(twin_name, column.values)))
+        twins = column.values[plain.duplicated(keep=False)]
+        if len(twins) and self.config.merge_classes is None and column.could_be_classes:
+            self.doubts.add(
+                f"the classes {some_of([repr(twin) for twin in sorted(twins, key=twin_name)])} "
+                "differ only in case or a final full stop. Set dataset.merge_classes to true "
+                "or false.",
+                merge_classes=True,
             )
-        values = self._numbers(column)
-        self._refuse_gaps(column, np.bincount(column.codes, np.isnan(values)) > 0, "value")
-        if values.min() == values.max():
-            raise self._error(f"column {column.name} has one value. Set dataset.target.")
-        return values
+        return column.values if self.config.merge_classes is False else plain.to_numpy()
 
-    def _refuse_gaps(self, column: Column, is_missing: NDArray, what: str) -> None:
-        if is_missing.any():
-            lines = self.layout.lines[is_missing[column.codes]].tolist()
-            skipped = ",".join(map(str, sorted([*self.config.skip_lines, *lines[:MAX_LISTED]])))
-            more = f", and {len(lines) - 1:,} more have none" * (len(lines) > 1)
-            raise self._error(
-                f"line {lines[0]} has no {what} in column {column.name}{more}. Choose another "
-                f"dataset.target, or leave such lines out with 'dataset.skip_lines=[{skipped}]'"
+    def _column(self, place: int) -> Column:
+        return Column.of(self.names[place], self.layout.cells[:, place])
+
+    def _place(self, name: str | int, key: str) -> int:
+        found = [place for place, own in enumerate(self.names) if own == normal(str(name))]
+        if not found and isinstance(name, int) and 1 <= name <= len(self.names):
+            return name - 1
+        if len(found) > 1:
+            raise self.doubts.error(
+                f"two columns are called {name}. Give dataset.{key} its number."
             )
+        if not found:
+            raise self.doubts.error(
+                f"dataset.{key} names no column: {name}. {suggest(str(name), self.names)}"
+            )
+        return found[0]
+
+    def _reference(self, place: int) -> str | int:
+        """What `_place` takes for it."""
+        name = self.names[place]
+        return place + 1 if self.names.count(name) > 1 or name == str(place + 1) else name
+
+    def _is_missing(self, column: Column) -> NDArray:
+        """Per distinct value."""
+        is_missing = np.array([value in self.missing for value in column.values])
+        if column.is_numeric and np.isfinite(self.missing_numbers).any():
+            is_missing |= np.isin(self._parse(column), self.missing_numbers)
+        return is_missing
 
     def _parse(self, column: Column) -> NDArray:
         """Per distinct value; NaN where it is no number."""
-        chosen = {"point": {"."}, "comma": {","}}.get(self.config.decimal or "")
+        decimal = self.config.decimal or self.doubts.settings.get("decimal")
+        chosen = {"point": {"."}, "comma": {","}}.get(decimal or "")
         marks = chosen or column.decimal_marks or self.decimal_marks
-        decimal = "," if marks == {","} else "."
+        mark = "," if marks == {","} else "."
         numbers = np.full(len(column.values), np.nan)
-        if decimal == ".":
+        if mark == ".":
             numbers = csv_numbers.plain_numbers(column.values)
         for place in np.flatnonzero(np.isnan(numbers)):
             value = column.values[place]
-            numbers[place] = csv_numbers.written_number(value, decimal)
+            numbers[place] = csv_numbers.written_number(value, mark)
             if "," in value and len(marks) != 1 and not np.isnan(numbers[place]):
-                raise self._error(
+                self.doubts.add(
                     f"in column {column.name}, {value} could have a decimal comma or a thousands "
-                    "separator. Set dataset.decimal=comma or dataset.decimal=point."
+                    "separator. Set dataset.decimal to comma or point.",
+                    decimal="point",
                 )
+                return self._parse(column)
         return numbers
 
-    def _numbers(self, column: Column) -> NDArray:
-        numbers = self._parse(column)
-        stray = np.isnan(numbers)
-        for place in np.flatnonzero(stray):
-            value = column.values[place]
-            stray[place] = (
-                value not in self.missing and value.lower() not in csv_numbers.MISSING_NUMBERS
-            )
+    def _numbers(self, column: Column, place: int) -> NDArray:
+        numbers, is_missing = self._parse(column), self._is_missing(column)
+        stray = np.isnan(numbers) & ~is_missing
+        stray[stray] = [
+            value.lower() not in csv_numbers.MISSING_NUMBERS for value in column.values[stray]
+        ]
         if stray.any():
-            raise self._error(
-                f"line {self._line(column, stray)} has {column.values[stray][0]!r} in the numeric "
-                f"column {column.name}. Fix it, list it in dataset.missing, or list the column in "
-                "dataset.categorical."
+            words, settles = column.values[stray].tolist(), dict[str, Any]()
+            if len(column.values) <= MAX_LISTED:  # such as 2, 3, 4, 5more
+                settles["categorical"] = [self._reference(place)]
+            else:
+                is_few = len(words) <= MAX_LISTED
+                settles = {"missing": words} if is_few else {"ignore": [self._reference(place)]}
+            line = self.layout.lines[stray[column.codes].argmax()]
+            self.doubts.add(
+                f"{self.layout.unit} {line} has {words[0]!r} in the numeric column {column.name}. "
+                "Fix it, list it in dataset.missing, or list the column in dataset.categorical.",
+                **settles,
             )
-        numbers[[value in self.missing for value in column.values]] = np.nan
-        return numbers[column.codes]
+        return np.where(is_missing, np.nan, numbers)[column.codes]
 
-    def _categories(self, column: Column) -> NDArray:
-        present = np.array([value not in self.missing for value in column.values])
-        return np.where(present, present.cumsum() - 1, np.nan)[column.codes]
-
-    def _is_id(self, column: Column, values: NDArray, is_numeric: bool, is_first: bool) -> bool:
-        distinct = len(column.values) / self.rows
+    def _is_id(
+        self, place: int, column: Column, values: NDArray, is_numeric: bool, is_first: bool
+    ) -> bool:
+        rows = len(values)
+        distinct = len(column.values) / rows
         if distinct <= 0.5 or (is_numeric and np.any(values % 1)):
             return False
         if ID_NAME.fullmatch(column.name):
             return True
-        if distinct < 0.9 or self.rows < MIN_ROWS_TO_JUDGE:
+        if distinct < 0.9 or rows < MIN_ROWS_TO_JUDGE:
             return False
-        if not is_numeric or (distinct == 1 and np.ptp(values) == self.rows - 1):
+        if not is_numeric or (distinct == 1 and np.ptp(values) == rows - 1):
             return True
         if is_first and (column.name.isdigit() or np.all(np.diff(values) > 0)):
-            raise self._error(
+            self.doubts.add(
                 f"column {column.name} could be an ID: whole numbers that hardly repeat. "
-                "List it in dataset.ignore or in dataset.keep."
+                "List it in dataset.ignore or in dataset.keep.",
+                ignore=[self._reference(place)],
             )
         return False
-
-    def _line(self, column: Column, marked: NDArray) -> int:
-        return int(self.layout.lines[marked[column.codes].argmax()])
-
-    def _error(self, problem: str) -> InputError:
-        return InputError(f"{self.config.path}: {problem}")
-
-
-def _column(name: str, cells: NDArray) -> Column:
-    codes, values = pd.factorize(cells.astype(object))
-    if not "".join(values).isascii():
-        merged, values = pd.factorize(np.array([_normal(value) for value in values], object))
-        codes = merged[codes]
-    return Column(name, codes, values)
-
-
-def _normal(text: str) -> str:
-    """An accent can be typed as one character or as two."""
-    return unicodedata.normalize("NFC", text)

@@ -1,27 +1,23 @@
 """A user's images, in a subfolder per class."""
 
+import difflib
+import re
 import unicodedata
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from bsbench.config.schema import ImageFolderData
+from bsbench.data.image_files import read_images
 from bsbench.data.sources import Source
 from bsbench.data.user_files import some_of, visible
 from bsbench.errors import InputError
-from bsbench.progress import Progress
 
 MAX_BYTES = 16 << 30  # of resized pixels
 TEST_EVERY = 5  # without a test folder, every fifth image of a class is held out
-SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
+SPLIT_WORDS = {"train": "train(ing)?", "val": "val|valid|validation|dev", "test": "test(ing|s)?"}
 # Pillow cannot open these, and a photo must not be passed over like a stray README.
 UNSUPPORTED_IMAGES = (".heic", ".heif", ".jxl", ".svg", ".dcm")
 
@@ -36,6 +32,8 @@ def read_image_folder(config: ImageFolderData) -> Source:
         raise InputError(
             f"{config.path} needs a subfolder of images for each of two or more classes."
         )
+    if all(map(_split_named, names)):
+        raise InputError(f"{config.path}: {' and '.join(names)} need a subfolder for each class.")
     for split, classes in splits.items():
         if strangers := sorted(set(classes) - set(names)):
             raise InputError(f"{config.path}: class {strangers[0]} is in {split} but not in train.")
@@ -48,17 +46,20 @@ def read_image_folder(config: ImageFolderData) -> Source:
             f"{MAX_BYTES >> 30} GB; data is held in memory. Lower dataset.size."
         )
 
-    arrays = {}
-    with Progress("reading images", total, unit="image") as progress:
-        for split, classes in splits.items():
-            files = [file for name in names for file in classes.get(name, [])]
-            arrays[f"{split}_images"] = _pixels(files, config.size, progress)
-            sizes = [len(classes.get(name, [])) for name in names]
-            arrays[f"{split}_labels"] = np.repeat(np.arange(len(names)), sizes)
+    files = [
+        file for classes in splits.values() for name in names for file in classes.get(name, [])
+    ]
+    pixels, scaling = read_images(files, config.size)
+    arrays, parts = {}, np.split(pixels, np.cumsum(list(counts.values()))[:-1])
+    for (split, classes), images in zip(splits.items(), parts, strict=True):
+        sizes = [len(classes.get(name, [])) for name in names]
+        arrays[f"{split}_images"] = images
+        arrays[f"{split}_labels"] = np.repeat(np.arange(len(names)), sizes)
     lines = [
         f"Read {config.path.name}: {', '.join(f'{n:,} {split}' for split, n in counts.items())} "
         f"images{how}, as {config.size}×{config.size} RGB.",
         f"{len(names)} classes: {some_of(names)}.",
+        *filter(None, [scaling]),
     ]
     if others:
         lines.append(f"Left out: {some_of([p.relative_to(config.path) for p in others], 5)}.")
@@ -66,25 +67,79 @@ def read_image_folder(config: ImageFolderData) -> Source:
 
 
 def _splits(root: Path, others: list[Path]) -> tuple[dict[str, Classes], str]:
-    folders = {SPLITS.get(path.name.lower()): path for path in visible(root) if path.is_dir()}
+    """And what there is to say about them."""
+    root, remarks = _unwrapped(root), list[str]()
+    if not (folders := _split_folders(root)):
+        return _with_test_split({"train": _classes(root, others)}, [])
+    others += [path for path in visible(root) if path not in folders.values()]
+    splits = {"train": _classes(_unwrapped(folders.pop("train")), others)}
+    for split, folder in folders.items():
+        strays: list[Path] = []
+        classes = _classes(folder, strays)
+        if len(classes) == 1 and not difflib.get_close_matches(min(classes), splits["train"]):
+            classes = _classes(_unwrapped(folder), strays := [])  # test/images/, or test/test/
+            classes = classes if classes.keys() & splits["train"].keys() else {}
+        if classes:
+            splits[split], others[:] = classes, others + strays
+        else:
+            remarks.append(f"{folder.name}/ has no labels")
+    return _with_test_split(splits, remarks)
+
+
+def _split_folders(root: Path) -> dict[str, Path]:
+    """Empty if the folders here are classes, of which one may be called train."""
+    named = {path: _split_named(path.name) for path in visible(root) if path.is_dir()}
+    with_classes = [p for p in named if named[p] and any(inner.is_dir() for inner in visible(p))]
+    if not with_classes:
+        return {}
+    folders: dict[str, Path] = {}
+    for split in SPLIT_WORDS:
+        found = [path for path in named if named[path] == split]
+        if len(found) > 1:
+            raise InputError(
+                f"{root} has two {split} folders, {found[0].name} and {found[1].name}."
+            )
+        if found:
+            folders[split] = found[0]
     if "train" not in folders:
-        splits = {"train": _classes(root, others)}
-    else:
-        splits = {s: _classes(folders[s], others) for s in ("train", "val", "test") if s in folders}
-        others += [path for path in visible(root) if path not in map(folders.get, splits)]
-    if "test" in splits:
-        return splits, ""
-    if "val" in splits:
-        return {
-            "train": splits["train"],
-            "test": splits["val"],
-        }, " (the validation folder is the test set)"
+        raise InputError(f"{root} has {with_classes[0].name}/. Name its training folder train.")
+    return folders
+
+
+def _split_named(name: str) -> str | None:
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    for split, word in SPLIT_WORDS.items():
+        if re.search(rf"(?<![a-z])({word})(set|data|images)?(?![a-z])", words):
+            return split
+    return None
+
+
+def _unwrapped(folder: Path) -> Path:
+    """An unpacked archive often holds just one folder, with everything in it."""
+    inner = [path for path in visible(folder) if path.is_dir()]
+    is_wrapper = len(inner) == 1 and any(path.is_dir() for path in visible(inner[0]))
+    return _unwrapped(inner[0]) if is_wrapper else folder
+
+
+def _with_test_split(
+    splits: dict[str, Classes], remarks: list[str]
+) -> tuple[dict[str, Classes], str]:
+    if "test" not in splits and "val" in splits:
+        splits["test"] = splits.pop("val")
+        remarks.append("the validation folder is the test set")
+    elif "test" not in splits:
+        splits = _fixed_split(splits["train"])
+        remarks.append("a fixed 80/20 split")
+    return splits, f" ({'; '.join(remarks)})" * bool(remarks)
+
+
+def _fixed_split(classes: Classes) -> dict[str, Classes]:
     train, test = {}, {}
-    for name, files in splits["train"].items():
+    for name, files in classes.items():
         shuffled = [files[place] for place in np.random.RandomState(0).permutation(len(files))]
         test[name] = shuffled[1::TEST_EVERY]
         train[name] = sorted(set(files) - set(test[name]))
-    return {"train": train, "test": test}, " (a fixed 80/20 split)"
+    return {"train": train, "test": test}
 
 
 def _classes(folder: Path, others: list[Path]) -> Classes:
@@ -104,30 +159,3 @@ def _classes(folder: Path, others: list[Path]) -> Classes:
 def _files(folder: Path) -> Iterator[Path]:
     for entry in visible(folder):
         yield from _files(entry) if entry.is_dir() else [entry]
-
-
-def _pixels(files: list[Path], size: int, progress: Progress) -> NDArray:
-    pixels = np.empty((len(files), size, size, 3), np.uint8)
-    with ThreadPoolExecutor(4) as pool:
-        for start in range(0, len(files), 64):  # few at a time, so that an error ends it at once
-            some = list(pool.map(lambda file: _read_image(file, size), files[start : start + 64]))
-            pixels[start : start + 64] = some
-            progress.advance(len(some))
-    return pixels
-
-
-def _read_image(path: Path, size: int) -> NDArray:
-    try:
-        with Image.open(path) as file:
-            file.draft("RGB", (2 * size, 2 * size))  # a JPEG can skip most of its decoding
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-                image = Image.fromarray((np.asarray(image) // 257).clip(0, 255).astype(np.uint8))
-            if image.has_transparency_data:
-                white = Image.new("RGBA", image.size, "white")
-                image = Image.alpha_composite(white, image.convert("RGBA"))
-            return np.asarray(ImageOps.fit(image.convert("RGB"), (size, size)))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(
-            f"Cannot read the image {path} ({error}). Remove or replace it."
-        ) from error

@@ -27,21 +27,24 @@ FILE_WORDS = {
 
 def read_text_folder(config: TextFolderData) -> Source:
     paths = {split: _find(config.path, split) for split in FILE_WORDS}
+    remarks = []
+
+    def tokens_of(split: str) -> Iterator[str]:
+        text = read_text(paths[split], MAX_BYTES, config.encoding)
+        remarks.append(text.remark)
+        return _tokens(text.content, config.tokens)
+
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-    arrays = {
-        "train": np.fromiter(
-            map(numbers.__getitem__, _tokens(paths["train"], config.tokens)), np.int64
-        )
-    }
-    rare, unit = "", "word" if config.tokens == "word" else "character"
+    arrays = {"train": np.fromiter(map(numbers.__getitem__, tokens_of("train")), np.int64)}
+    unit = "word" if config.tokens == "word" else "character"
     if "<unk>" not in numbers and config.rare_as_unk and len(arrays["train"]):
         known = len(numbers)
         arrays["train"], words = _rarest_as_unknown(
             arrays["train"], list(numbers), config.limit_train
         )
         numbers = {word: number for number, word in enumerate(words)}
-        rare = (
-            f"\n{paths['train'].name} has no <unk>, so its {known - len(words) + 1:,} rarest "
+        remarks.append(
+            f"{paths['train'].name} has no <unk>, so its {known - len(words) + 1:,} rarest "
             f"{unit}(s) are read as <unk>, to stand in for unseen ones."
         )
     unknown = numbers["<unk>"]
@@ -50,7 +53,7 @@ def read_text_folder(config: TextFolderData) -> Source:
             f"{paths['train']} has over {MAX_WORDS:,} different words. Replace the rare ones."
         )
     for split in "val", "test":
-        tokens = (numbers.get(word, unknown) for word in _tokens(paths[split], config.tokens))
+        tokens = (numbers.get(word, unknown) for word in tokens_of(split))
         arrays[split] = np.fromiter(tokens, np.int64)
     for split in arrays:
         if not len(arrays[split]):
@@ -60,7 +63,9 @@ def read_text_folder(config: TextFolderData) -> Source:
         f"Read {config.path.name}: {len(numbers):,} different {unit}s. Tokens: {sizes}. "
         f"{(arrays['test'] == unknown).mean():.1%} of the test tokens are <unk>."
     )
-    return Source(arrays, len(numbers), description + rare, list(numbers))
+    return Source(
+        arrays, len(numbers), "\n".join([description, *filter(None, remarks)]), list(numbers)
+    )
 
 
 def _rarest_as_unknown(
@@ -92,8 +97,8 @@ def _find(folder: Path, split: str) -> Path:
     return found[0]
 
 
-def _tokens(path: Path, kind: str) -> Iterator[str]:
-    for line in io.StringIO(read_text(path, MAX_BYTES), newline=None):
+def _tokens(text: str, kind: str) -> Iterator[str]:
+    for line in io.StringIO(text, newline=None):
         line = unicodedata.normalize("NFC", line)
         if kind == "char":
             yield from line.removesuffix("\n")

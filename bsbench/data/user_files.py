@@ -1,22 +1,54 @@
 """What the readers of users' files share."""
 
+import codecs
+import gzip
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import charset_normalizer
+import chardet
 
 from bsbench.errors import InputError
 
 
-def read_text(path: Path, max_bytes: int) -> str:
-    if path.stat().st_size > max_bytes:
+class Text(NamedTuple):
+    content: str
+    remark: str  # on its encoding, unless that is UTF-8
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    """Unpacked, if its name ends in .gz."""
+    if path.stat().st_size <= max_bytes:
+        try:
+            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+                if file.seek(max_bytes) < max_bytes or not file.read(1):
+                    file.seek(0)
+                    return file.read()
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise InputError(f"Cannot unpack {path}: {error}.") from None
+    raise InputError(f"{path} is over the limit of {max_bytes >> 30} GB; data is held in memory.")
+
+
+def read_text(path: Path, max_bytes: int, encoding: str | None) -> Text:
+    raw = read_bytes(path, max_bytes)
+    era = chardet.EncodingEra.MODERN_WEB
+    encoding = encoding or chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1)["encoding"]
+    if encoding is None:
         raise InputError(
-            f"{path} is over the limit of {max_bytes >> 30} GB; data is held in memory."
+            f"{path} is not a text file that bsbench knows. Unpack it, or set dataset.encoding."
         )
-    decoded = charset_normalizer.from_path(path).best()
-    if decoded is None:
-        raise InputError(f"{path} is not a text file. Unpack it, or save it as CSV or plain text.")
-    return str(decoded).replace("\0", "")  # fixed-width exports pad with these
+    try:
+        content = raw.decode(encoding)
+    except LookupError:
+        raise InputError(f"dataset.encoding={encoding} is unknown. Try utf-8 or cp1252.") from None
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} ({error}). Set dataset.encoding.") from None
+    is_utf8 = codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig")
+    return Text(
+        content.removeprefix("\ufeff").replace("\0", ""),  # fixed-width exports pad with these
+        "" if is_utf8 else f"{path.name} is read as {encoding}; dataset.encoding changes that.",
+    )
 
 
 def visible(folder: Path) -> list[Path]:

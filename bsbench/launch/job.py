@@ -55,7 +55,7 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
         interrupts.check()
         if not (isinstance(error, InputError | RunError) or is_out_of_memory(error)):
             warn(traceback.format_exc())
-        message = _one_line(error, job.config)
+        message = _message(error, job.config)
         return Outcome("failed", where, error=message, bad_input=isinstance(error, InputError))
 
 
@@ -132,7 +132,7 @@ def _work(job: Job, facts: Facts, folder: RunFolder, hardware: Hardware) -> None
             work(World(hardware.device(0)))
     except BaseException as error:
         has_failed = isinstance(error, Exception) and interrupts.received is None
-        message = _one_line(error, job.config) if has_failed else None
+        message = _message(error, job.config) if has_failed else None
         with suppress(RunError):  # a full disk must not hide the first error
             mark_unfinished(folder, "failed" if has_failed else "interrupted", message)
         raise
@@ -140,14 +140,14 @@ def _work(job: Job, facts: Facts, folder: RunFolder, hardware: Hardware) -> None
         torch.cuda.empty_cache()  # the next job on this GPU may be another process's
 
 
-def _one_line(error: BaseException, config: Config) -> str:
+def _message(error: BaseException, config: Config) -> str:
     if is_out_of_memory(error):
         return (
             f"Out of memory at trainer.batch_size={config.trainer.batch_size}. Split each batch "
             "with trainer.accumulate, spread it with trainer.devices, or use a smaller model."
         )
     if isinstance(error, InputError | RunError):
-        return " ".join(str(error).split())
+        return str(error).strip()
     if "DataLoader worker" in str(error):  # its message is the worker's whole traceback
         return str(error).strip().splitlines()[-1]
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

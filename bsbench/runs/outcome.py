@@ -30,12 +30,12 @@ class Outcome:
 
     @property
     def result(self) -> str:
-        return self.error or describe_result(self.summary, self.is_tuning)
+        return " ".join(self.error.split()) or describe_result(self.summary, self.is_tuning)
 
 
 def describe_result(summary: Summary, is_tuning: bool = False) -> str:
     if summary.get("status") == "failed":
-        return str(summary.get("error"))
+        return " ".join(str(summary.get("error")).split())
     if summary.get("status") == "no_bounds":
         return str(summary.get("finding"))
     if summary.get("status") == "diverged":

@@ -83,6 +83,11 @@ class ImageTask(ArrayTask):
         super().__init__(config, device)
         assert isinstance(config.dataset, ImageData)
         self.settings = config.dataset
+        if self.settings.val_fraction and "val_labels" in self.source.arrays:
+            raise InputError(
+                "These images have a validation folder, which dataset.val_fraction would replace. "
+                "Remove that key, or that folder."
+            )
         _, height, width, channels = self.source.arrays["train_images"].shape
         self.input_shape = channels, height, width
 

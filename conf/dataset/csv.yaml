@@ -10,6 +10,10 @@ dataset:
   categorical: []
   missing: []
   skip_lines: []
+  skip_unlabelled: false
+  merge_classes: null
+  sheet: null
+  encoding: null
   header: null
   delimiter: null
   decimal: null

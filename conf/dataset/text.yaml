@@ -5,6 +5,7 @@ dataset:
   window: 35
   tokens: word
   rare_as_unk: true
+  encoding: null
 trainer:
   epochs: 40
   batch_size: 20

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from support import OPTIMIZERS, assert_same_run, config_of, runs_in
 
-from bsbench.data import csv_layout, csv_table
+from bsbench.data import csv_table, table_files
 from bsbench.errors import InputError
 from bsbench.tasks.tables import Standardise
 
@@ -141,7 +141,7 @@ def test_limits(monkeypatch):
     monkeypatch.setattr(csv_table, "MAX_ENCODED_CELLS", 100)
     with pytest.raises(InputError, match="with column colour"):
         read(text())
-    monkeypatch.setattr(csv_layout, "MAX_BYTES", 100)
+    monkeypatch.setattr(table_files, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="over the limit"):
         read(text())
 

@@ -1,0 +1,57 @@
+"""What is doubtful in a user's table. All of it is told at once, with overrides that settle it."""
+
+import re
+import shlex
+from typing import Any
+
+from bsbench.config.schema import CsvData
+from bsbench.errors import InputError
+
+NEEDS_NO_QUOTES = re.compile(r"(?!(?i:true|false|null|nan|inf)$)[A-Za-z_]\w*", re.ASCII)
+
+
+class Doubts:
+    def __init__(self, config: CsvData) -> None:
+        self.config = config
+        self.texts: list[str] = []
+        self.settings: dict[str, Any] = {}
+
+    def add(self, text: str, **settings: Any) -> None:
+        """With the likeliest values of the `dataset` keys that settle it. Lists add up."""
+        self.texts.append(text)
+        for key, value in settings.items():
+            if isinstance(value, list):
+                earlier = self.settings.get(key, getattr(self.config, key))
+                value = list(dict.fromkeys([*earlier, *value]))
+            self.settings[key] = value
+
+    def error(self, problem: str) -> InputError:
+        """For what stops the reading there and then."""
+        self.add(problem)
+        return self._error()
+
+    def check(self) -> None:
+        if self.texts:
+            raise self._error()
+
+    def _error(self) -> InputError:
+        line = shlex.join(f"dataset.{key}={_literal(v)}" for key, v in self.settings.items())
+        if len(self.texts) == 1:
+            advice = f" Add: {line}" if line else ""
+            return InputError(f"{self.config.path}: {self.texts[0]}{advice}")
+        lines = [f"{self.config.path} leaves {len(self.texts)} things in doubt:"]
+        lines += [f"- {text}" for text in self.texts]
+        return InputError("\n".join(lines + ["For the likeliest answers, add:", line] * bool(line)))
+
+
+def _literal(value: Any) -> str:
+    """As Hydra reads it back."""
+    if isinstance(value, list):
+        return f"[{','.join(map(_literal, value))}]"
+    if not isinstance(value, str):
+        return str(value).lower()
+    if NEEDS_NO_QUOTES.fullmatch(value):
+        return value
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # which would start a reference
+    text = re.sub(r'(\\*)("|$)', lambda found: 2 * found[1] + '\\"' * bool(found[2]), text)
+    return f'"{text}"'
