@@ -12,8 +12,10 @@ from bsbench.config.compose import Composer, ignored, quoted, resolved
 from bsbench.config.schema import Command, Job
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
+from bsbench.progress import Progress, note
 
 MAX_JOBS = 10_000
+QUICKLY_CHECKED = 300  # jobs, in about a second
 PAIR_AND_OPTIMIZER = ("dataset", "model", "optimizer")
 WITH_OPTIONAL_PLUS = ("+experiment=", "+task=", "+suite=")
 SHAPES_SCHEDULE = ("scheduler.after", "scheduler.factor")
@@ -53,13 +55,13 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
         raise InputError(f"That sweep has over {MAX_JOBS:,} jobs. Split it into several.")
 
     jobs: dict[str, Job] = {}  # by settings: a grid can name one run twice
-    for overrides in override_lists:
-        settings, choices = composer.settings(overrides)
-        config = validate(settings, command)
-        names_scheduler = "scheduler" in choices or any(
-            word.lstrip("+").startswith(SHAPES_SCHEDULE) for word in overrides
-        )
-        jobs.setdefault(config.model_dump_json(), Job(command, config, overrides, names_scheduler))
+    with Progress("checking", len(override_lists), unit="job", shown=is_sweep) as progress:
+        if len(override_lists) > QUICKLY_CHECKED:
+            note(f"Checking {len(override_lists):,} jobs.")
+        for overrides in override_lists:
+            job = _job(composer, command, overrides)
+            jobs.setdefault(job.config.model_dump_json(), job)
+            progress.advance()
     planned = list(jobs.values())
     if not is_sweep and not composer.config_dir and not any("hydra" in key for key in asked):
         return Plan(planned, is_sweep, {})
@@ -67,6 +69,14 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
     if "submitit_folder" in launcher:  # each job asks for what it needs
         planned = [replace(job, resources=launcher_of(composer, job)) for job in planned]
     return Plan(planned, is_sweep, launcher)
+
+
+def _job(composer: Composer, command: Command, overrides: list[str]) -> Job:
+    settings, choices = composer.settings(overrides)
+    names_scheduler = "scheduler" in choices or any(
+        word.lstrip("+").startswith(SHAPES_SCHEDULE) for word in overrides
+    )
+    return Job(command, validate(settings, command), overrides, names_scheduler)
 
 
 def asked_for(composer: Composer, words: Sequence[str]) -> Grid:

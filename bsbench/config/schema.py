@@ -33,6 +33,7 @@ TASK, METHOD, READING, NEITHER = Role
 # For a key that the first release lacks. At its default it is left out of a run's identity, so
 # that stored runs keep their names.
 ADDED = "added"
+MAX_UNITS_IN_BLOCKS = 256  # a larger network gains more from torch's threads
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
@@ -119,7 +120,7 @@ class TableData(Data):
 
 class UciData(TableData):
     name: Literal["iris", "diabetes", "sonar", "yeast", "ecoli"]
-    block_size: PositiveInt  # how many networks are trained, and saved, together
+    block_size: PositiveInt  # the most networks that are trained together
 
 
 class CsvData(TableData):
@@ -473,6 +474,21 @@ class Config(Section):
     def is_study(self) -> bool:
         """Whether it trains a network per fold, and not one."""
         return isinstance(self.dataset, TableData) and self.dataset.folds is not None
+
+    @property
+    def trains_in_blocks(self) -> bool:
+        """On a CPU. That takes small MLPs of ours, and an optimizer that keeps them independent."""
+        trainer, optimizer = self.trainer, self.optimizer
+        return (
+            self.is_study
+            and isinstance(self.model, Mlp)
+            and sum(self.model.hidden) <= MAX_UNITS_IN_BLOCKS
+            and not isinstance(optimizer, Custom | MuonConfig)
+            and getattr(optimizer, "decay_on", "all") == "all"
+            and not getattr(optimizer, "max_passes", None)
+            and not (trainer.clip_norm or trainer.steps or trainer.eval_every)
+            and trainer.score_test is True
+        )
 
     @property
     def labels(self) -> dict[str, str]:

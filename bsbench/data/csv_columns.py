@@ -104,7 +104,7 @@ def is_copy(feature: NDArray, labels: NDArray) -> bool:
 
 def twin_name(name: str) -> str:
     """The same for classes that differ only in case or a final full stop."""
-    return name.casefold().removesuffix(".")
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def normal(text: str) -> str:

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from bsbench.data.download import Remote, provide, verify
 from bsbench.data.sources import Source, image_source
+from bsbench.data.tables import scikit_learn_table
 
+DIGITS_TESTED = 360
 MIRRORS = ["https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"]
 # Per file: the MD5 of its archive, and the SHA-256 of what that holds.
 CHECKSUMS = {
@@ -40,14 +42,11 @@ def read_mnist(data_dir: Path) -> Source:
 
 
 def read_digits() -> Source:
-    from sklearn.datasets import load_digits  # slow to import, and only this set needs it
-    from sklearn.model_selection import train_test_split
-
-    digits = load_digits()
-    images, labels = digits.images[..., None], digits.target
-    train, test = train_test_split(
-        np.arange(len(labels)), test_size=0.2, stratify=labels, random_state=0
-    )
+    """In the order of scikit-learn's stratified `train_test_split`, at random_state=0."""
+    table = scikit_learn_table("digits.csv.gz")
+    images, labels = table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1]
+    order = np.array(Path(__file__).with_name("digits_order.txt").read_text().split(), int)
+    train, test = np.split(order, [-DIGITS_TESTED])
     return image_source((images[train], labels[train]), (images[test], labels[test]), classes=10)
 
 

@@ -1,9 +1,10 @@
 """The five UCI problems of the conjugate-gradient paper."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bsbench.data.download import Remote, provide, verify
 from bsbench.data.sources import Source
@@ -16,10 +17,15 @@ DIABETES = Remote(
 )
 
 
-def read_iris() -> Source:
-    from sklearn.datasets import load_iris  # slow to import, and only this set needs it
+def scikit_learn_table(name: str, heading_lines: int = 0) -> NDArray:
+    """One of its files, without importing it, which takes a second."""
+    package = Path(str(getattr(find_spec("sklearn"), "origin", None))).parent
+    return np.loadtxt(package / "datasets/data" / name, delimiter=",", skiprows=heading_lines)
 
-    return table_source(*load_iris(return_X_y=True))
+
+def read_iris() -> Source:
+    table = scikit_learn_table("iris.csv", heading_lines=1)
+    return table_source(table[:, :-1], table[:, -1])
 
 
 def read_diabetes(data_dir: Path) -> Source:

@@ -1,9 +1,11 @@
 """One job from start to end: find its folder, take the lock, then skip, resume or run it."""
 
+import glob
 import platform
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
@@ -23,6 +25,7 @@ from bsbench.runs.identity import Facts, format_1_name, revisions, run_name
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.reader import DamagedError, StoredRun, has_result, read_run, read_summary
 from bsbench.runs.writer import RunWriter, adopt_finished_rerun, mark_unfinished
+from bsbench.training.checkpoint import load_state
 from bsbench.training.world import World
 
 
@@ -97,6 +100,8 @@ def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
     writer = RunWriter(folder)
     if _is_to_start_again(job, folder):
         writer.clear()
+    elif shorter := _with_fewer_simulations(job, facts, folder):
+        writer.start_from(shorter)
     writer.begin(
         config.plain(),
         command=job.command,
@@ -104,12 +109,28 @@ def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
         seed=config.seed,
         reduced=bool(config.dataset.limit_train or config.dataset.limit_test),
         **facts,
-        **revisions(config, facts["accelerator"]),
+        **revisions(job, facts["accelerator"]),
         **_versions(),
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         **{key: value for key in ("forced_at", "purpose") if (value := getattr(job, key))},
     )
     return folder
+
+
+def _with_fewer_simulations(job: Job, facts: Facts, folder: RunFolder) -> RunFolder | None:
+    """Of the runs that differ from this in nothing else, the one that has got furthest."""
+    if job.config.simulations == 1 or folder.checkpoint.exists():
+        return None
+    found = []
+    stem = folder.path.name.rpartition("-")[0]
+    for other in map(RunFolder, folder.path.parent.glob(f"{glob.escape(stem)}-*")):
+        with suppress(RunError):
+            run = read_run(other)
+            count = run.config["simulations"]
+            twin = replace(job, config=job.config.replace(simulations=count))
+            if count < job.config.simulations and run_name(twin, facts) == other.path.name:
+                found.append((len(load_state(other.checkpoint).get("networks", [])), other.path))
+    return RunFolder(max(found)[1]) if found and max(found)[0] else None
 
 
 @cache

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from bsbench.optim.beta_rules import RULES
-from bsbench.optim.descent import STATIONARY_NORM, Descent, Method, begin, iterate
-from bsbench.optim.line_search import Floats, Rows
+from bsbench.optim.descent import STATIONARY_NORM, Descent, Method, iterate, steepest
+from bsbench.optim.vectors import norm
 
 Status = Literal["running", "goal_met", "stationary", "max_iterations", "line_search_failed"]
 Closure = Callable[[], Any]
@@ -109,54 +109,49 @@ class ConjugateGradient(Optimizer):
     def step(self, closure: Closure) -> Tensor:  # type: ignore[override]
         """One iteration. Like torch's optimizers, it returns the loss from before the step."""
         group = self.param_groups[0]
-
-        def objective(_: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
-            self._set_weights(weights)
-            return self._evaluate(closure)
-
         weights = _flatten(group["params"])
         old = self._recall()
         if old is None or not torch.equal(weights, old.weights):  # or somebody has moved them
-            old = begin(weights, *self._evaluate(closure))
+            old = steepest(weights, *self._evaluate(closure, weights))
             self._settle(old)
         if self.status == "running":
             method = Method(*(group[key] for key in Method._fields))
             try:
-                new, search, restarted = iterate(objective, old, method)
+                with np.errstate(all="ignore"):
+                    new, step, _, restarted = iterate(self._evaluate, closure, old, method)
             except BaseException:
                 self._set_weights(old.weights)  # never leave a trial point in the model
                 raise
-            if math.isnan(search.steps[0]):
+            if math.isnan(step):
                 self._return_to(old)
                 group["status"] = "line_search_failed"
             else:
                 group["iterations"] += 1
-                group["restarts"] += int(restarted[0])
-                group["step_length"] = float(search.steps[0])
+                group["restarts"] += int(restarted)
+                group["step_length"] = float(step)
                 self._settle(new)
-        return torch.tensor(old.values[0], dtype=weights.dtype, device=weights.device)
+        return torch.tensor(old.value, dtype=weights.dtype, device=weights.device)
 
-    def _evaluate(self, closure: Closure) -> tuple[Floats, Tensor]:
+    def _evaluate(self, closure: Closure, weights: Tensor) -> tuple[float, Tensor]:
         group = self.param_groups[0]
+        self._set_weights(weights)
         with torch.enable_grad():
             loss = closure()
         group["evaluations"] += 1
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in group["params"]]
-        return np.array([float(loss)]), _flatten(gradients)
+        return float(loss), _flatten(gradients)
 
     def _settle(self, descent: Descent) -> None:
         """Remember a point, and see whether the run ends there."""
         group = self.param_groups[0]
-        self.state[group["params"][0]] = {
-            name: field.tolist() if isinstance(field, np.ndarray) else field
-            for name, field in descent._asdict().items()
-        }
-        value, norm = descent.values[0], descent.gradient_norms()[0]
+        state = descent._replace(distance=float(descent.distance))._asdict()
+        self.state[group["params"][0]] = state
+        value, length = descent.value, norm(descent.gradient)
         goal, limit = group["error_goal"], group["max_iterations"]
         endings = {
-            "line_search_failed": not math.isfinite(value + norm),
+            "line_search_failed": not math.isfinite(value + length),
             "goal_met": goal is not None and value <= goal,
-            "stationary": norm <= group["tolerance"],
+            "stationary": length <= group["tolerance"],
             "max_iterations": limit is not None and self.iterations >= limit,
         }
         group["status"] = next((name for name, holds in endings.items() if holds), "running")
@@ -165,15 +160,12 @@ class ConjugateGradient(Optimizer):
         weights = self.param_groups[0]["params"]
         if not (state := self.state.get(weights[0])):
             return None
-        fields: dict[str, Any] = {
-            name: np.array(field) if isinstance(field, list) else field
-            for name, field in state.items()
-        }
-        return Descent(**fields)
+        # In format 1 each field was a batch of one.
+        return Descent(*(field[0] if "values" in state else field for field in state.values()))
 
     def _pieces(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
         weights = self.param_groups[0]["params"]
-        pieces = flat[0].split([weight.numel() for weight in weights])
+        pieces = flat.split([weight.numel() for weight in weights])
         return [(w, piece.view(w.shape)) for w, piece in zip(weights, pieces, strict=True)]
 
     def _set_weights(self, flat: Tensor) -> None:
@@ -182,13 +174,13 @@ class ConjugateGradient(Optimizer):
 
     def _return_to(self, descent: Descent) -> None:
         self._set_weights(descent.weights)
-        for weight, piece in self._pieces(descent.gradients):
+        for weight, piece in self._pieces(descent.gradient):
             if weight.grad is not None:
                 weight.grad.copy_(piece)
 
 
 def _flatten(tensors: list[Tensor]) -> Tensor:
-    return torch.cat([tensor.to_dense().reshape(-1) for tensor in tensors])[None]
+    return torch.cat([tensor.to_dense().reshape(-1) for tensor in tensors])
 
 
 def _check_settings(group: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from bsbench.config.schema import BsadamConfig, CgConfig, Config, Job, Role, Tab
 REVISIONS = {
     "shared": 1,
     "study": 1,
+    "block": 2,
     "cuda": 2,
     "bsadam": 1,
     "range_test": 2,
@@ -26,7 +27,7 @@ FACTS = {
     **dict.fromkeys(["revision", "study_revision", "cuda_revision"], Role.TASK),
     **dict.fromkeys(["accelerator", "world_size", "optimizer_code"], Role.METHOD),
     **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
-    "conjugate_gradient_revision": Role.METHOD,
+    **dict.fromkeys(["conjugate_gradient_revision", "block_revision"], Role.METHOD),
 }
 
 UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "simulations")
@@ -34,10 +35,12 @@ UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "simulations")
 Facts = dict[str, Any]
 
 
-def revisions(config: Config, accelerator: str | None) -> dict[str, int]:
+def revisions(job: Job, accelerator: str | None) -> dict[str, int]:
     """Of the parts that this run uses, as its summary has them."""
+    config, command = job.config, job.command
     uses = {
         "study": isinstance(config.dataset, TableData),
+        "block": accelerator == "cpu" and config.trains_in_blocks and command == "train",
         "cuda": accelerator == "cuda" and not isinstance(config.dataset, TableData),
         "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
         "range_test": config.range_test is not None,
@@ -72,7 +75,7 @@ def _name(job: Job, settings: Settings, facts: Facts) -> str:
         settings = {key: value for key, value in settings.items() if key not in unused}
         settings |= config.trial_options
         what = ["range-test"]
-    numbers = revisions(config, facts.get("accelerator"))
+    numbers = revisions(job, facts.get("accelerator"))
     shared = numbers.pop("revision")
     facts = {key: value for key, value in facts.items() if key in FACTS}
     # A part counts from its second revision, so that naming a new part renames no run.

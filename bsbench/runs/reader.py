@@ -147,7 +147,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _summary_of_format_1(summary: Summary, config: dict[str, Any]) -> Summary:
-    """It knew two metrics, a row per epoch, and one revision of the range test."""
+    """It knew two metrics, a row per epoch, and one revision of each part."""
     is_text = "window" in config["dataset"]
     added: Summary = {
         "metric": "perplexity" if is_text else "accuracy",
@@ -155,6 +155,8 @@ def _summary_of_format_1(summary: Summary, config: dict[str, Any]) -> Summary:
     }
     added |= {"metrics_rows": summary["epoch"]} if "epoch" in summary else {}
     added |= {"range_test_revision": 1} if config.get("range_test") else {}
+    is_ours = not any("_target_" in config[group] for group in ("model", "optimizer"))
+    added |= {"block_revision": 1} if config["dataset"].get("folds") and is_ours else {}
     return added | summary
 
 

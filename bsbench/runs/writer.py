@@ -40,6 +40,13 @@ class RunWriter:
         write_atomically(self.folder.config, yaml.dump(config, Dumper=dumper, sort_keys=False))
         self.save(status="running", error=None, **facts)
 
+    def start_from(self, other: RunFolder) -> None:
+        """With its checkpoint, and the range test that this holds the result of."""
+        self.folder.path.mkdir(exist_ok=True)
+        for path in other.range_test, other.range_trials, other.range_plot, other.checkpoint:
+            if path.exists():
+                write_atomically(self.folder.path / path.name, path.read_bytes())
+
     def take_over(self) -> None:
         """From the process that began the run, or that died in it."""
         self.summary = read_summary(self.folder)

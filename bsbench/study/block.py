@@ -1,108 +1,114 @@
-"""The error and gradient of many small logistic networks, in one pass over the table.
-
-All of them read the same unscaled table. A network's folds are weights on its rows, and its
-feature scaling is folded into its first layer, so dropping a network copies no data.
-
-The products are NumPy's, whose BLAS has kernels for small matrices: three times as fast as
-torch's at these sizes. The logistic function is torch's, which makes one pass of it.
-"""
+"""Many small MLPs on one table, each with its own fold, as the rows of one weight matrix."""
 
 import time
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor, from_numpy
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
+from bsbench.config.schema import CgConfig, Config, Mlp
 from bsbench.data.folds import Fold
-from bsbench.data.sources import Source
-from bsbench.optim.line_search import Floats, Rows
-from bsbench.tasks.tables import unit_range
+from bsbench.models.mlp import mlp, nguyen_widrow
+from bsbench.seeds import CPU, derive_seed, seed_all
+from bsbench.study import kernel
+from bsbench.tasks.tables import TableTask, row_order
 
-CHUNK_ACTIVATIONS = 250_000  # networks go through in chunks that stay in the processor's cache
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]  # networks, by their place
 
 
 class Block:
-    def __init__(self, source: Source, folds: Sequence[Fold], hidden: Sequence[int]) -> None:
-        features, labels = source.arrays["features"], source.arrays["labels"]
-        patterns = len(labels)
-        self.widths = [features.shape[1], *hidden, source.classes]
-        self.shapes = [(units, n) for inputs, units in pairwise(self.widths) for n in (inputs, 1)]
-        self.edges = list(pairwise(accumulate((a * b for a, b in self.shapes), initial=0)))
-        splits = list(folds[0].rows)  # train comes first
-        self.columns = [f"{split}_{score}" for score in ("loss", "accuracy") for split in splits]
+    """A fold that lacks some category has fewer inputs. The rest, and their weights, stay zero."""
 
-        self.inputs = np.ascontiguousarray([*features.T, np.ones(patterns)])  # [feature, pattern]
-        self.targets = np.eye(source.classes)[labels].T.copy()  # [class, pattern]
-        self.label_places = labels * patterns + np.arange(patterns)
-        scalings = np.array([unit_range(features[fold.rows["train"]]) for fold in folds])
-        self.scales, self.shifts = scalings[:, 0, None, :], scalings[:, 1, :, None]
-        # Each pattern's share in a network's mean over a split.
-        self.shares = np.zeros((len(folds), len(splits), patterns))
-        for network, fold in enumerate(folds):
-            for split, rows in enumerate(fold.rows.values()):
-                self.shares[network, split, rows] = 1 / len(rows)
-        self.chunk = max(CHUNK_ACTIVATIONS // (patterns * sum(self.widths[1:])), 1)
-        self.seconds = 0.0  # spent in `evaluate`
+    def __init__(self, config: Config, folds: Sequence[Fold], shuffles: bool) -> None:
+        assert isinstance(config.model, Mlp)
+        self.model, self.folds = config.model, folds
+        self.tasks = [TableTask(config, CPU, fold.rows) for fold in folds]
+        first = self.tasks[0]
+        self.own_inputs = [task.input_shape[0] for task in self.tasks]
+        self.widths = [max(self.own_inputs), *self.model.hidden, first.outputs]
+        # A line search in float32 soon fails for rounding.
+        needs_double = first.is_papers or isinstance(config.optimizer, CgConfig)
+        self.dtype = np.float64 if needs_double else np.float32
+        loss = kernel.SQUARED_LOGISTIC if first.is_papers else kernel.CROSS_ENTROPY
+        loss = kernel.SQUARED if first.target is not None else loss
+        self.network = kernel.Network(np.array(self.widths), self.model.activation == "relu", loss)
+        self.units = np.array([task.target.deviation if task.target else 0 for task in self.tasks])
+
+        splits = list(folds[0].rows)  # train comes first
+        self.columns = [f"{split}_{s}" for s in ("loss", first.metric.name) for split in splits]
+        scored = splits if not shuffles or config.trainer.error_goal else splits[1:]
+        self.packed = {split: self._patterns(split, packs=True) for split in scored}
+        self.plain = self._patterns("train", packs=False) if shuffles else None
+        self.seconds = 0.0  # spent on gradients
+
+    def first_weights(self) -> Tensor:
+        """[network, weight], the same that each would start from alone."""
+        if self.tasks[0].is_papers:
+            return torch.from_numpy(nguyen_widrow(self.widths, [fold.seed for fold in self.folds]))
+        weights = torch.zeros(len(self.folds), sum((a + 1) * b for a, b in pairwise(self.widths)))
+        for network, (task, fold) in enumerate(zip(self.tasks, self.folds, strict=True)):
+            seed_all(derive_seed(fold.seed, "weights"))
+            own = nn.utils.parameters_to_vector(task.model(fold.seed).parameters())
+            weights[network, self._own_places(network, weights.shape[1])] = own.detach()
+        return weights.double() if self.dtype is np.float64 else weights
+
+    def state_dict(self, network: int, weights: NDArray) -> dict[str, Tensor]:
+        own = torch.tensor(weights)[self._own_places(network, len(weights))]
+        own = own if self.tasks[0].is_papers else own.float()
+        sizes = self.own_inputs[network], self.widths[-1], self.model.hidden
+        model = mlp(*sizes, self.model.activation).to(own.dtype)
+        nn.utils.vector_to_parameters(own, model.parameters())
+        return dict(model.state_dict())
 
     def evaluate(self, networks: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
-        """Per network, the scores named in `columns` and the gradient of the first of them."""
+        """Per network, its loss and metric on all of its training rows, and the loss's gradient."""
         started, gradients = time.thread_time(), torch.empty_like(weights)
-        scores = np.empty((len(networks), 2, self.shares.shape[1]))
-        layers, layer_gradients = self._layers(weights.numpy()), self._layers(gradients.numpy())
-        with np.errstate(all="ignore"):  # an overflow shows in the error
-            for start in range(0, len(networks), self.chunk):
-                rows = slice(start, start + self.chunk)
-                scores[rows] = self._pass(
-                    networks[rows], [a[rows] for a in layers], [a[rows] for a in layer_gradients]
-                )
-        scores[:, 0] /= self.widths[-1]
-        gradients.mul_(2 / self.widths[-1])
+        scores = kernel.whole_splits(
+            self.network, self.packed["train"], networks, weights.numpy(), gradients.numpy()
+        )
         self.seconds += time.thread_time() - started
-        return scores.reshape(len(networks), -1), gradients
+        return self.with_metric(networks, scores), gradients
 
-    def _layers(self, flat: Floats) -> list[Floats]:
-        """Views of [network, weight]: each layer's [network, unit, input] matrix, then its bias."""
-        pieces = zip(self.edges, self.shapes, strict=True)
-        return [flat[:, start:stop].reshape(-1, *shape) for (start, stop), shape in pieces]
+    def score(self, split: str, networks: Rows, weights: Tensor) -> Floats:
+        values = weights.numpy()
+        scores = kernel.whole_splits(self.network, self.packed[split], networks, values, values[:0])
+        return self.with_metric(networks, scores)
 
-    def _pass(self, networks: Rows, layers: list[Floats], gradients: list[Floats]) -> Floats:
-        """Forward and backward for one chunk. Activations are [network, unit, pattern]."""
-        scale, shift, shares = self.scales[networks], self.shifts[networks], self.shares[networks]
-        first = np.concatenate([layers[0] * scale, layers[1] + layers[0] @ shift], axis=2)
-        sums, activations = first @ self.inputs, []
-        for matrix, bias in zip(layers[2::2], layers[3::2], strict=True):
-            activations.append(_squash(sums))
-            sums = matrix @ sums
-            sums += bias
+    def with_metric(self, networks: Rows, scores: Floats) -> Floats:
+        """The kernel's second score is the accuracy, which regression has no use for."""
+        if self.network.loss == kernel.SQUARED:
+            scores[:, 1] = np.sqrt(scores[:, 0]) * self.units[networks]
+        return scores
 
-        per_pattern = np.empty((len(networks), 2, sums.shape[2]))
-        of_label = sums.reshape(len(networks), -1).take(self.label_places, axis=1)
-        per_pattern[:, 1] = of_label == sums.max(1)
-        delta = _squash(sums) - self.targets
-        np.einsum("ncp,ncp->np", delta, delta, out=per_pattern[:, 0])
+    def orders(self, networks: Rows, batch_size: int, epoch: int) -> NDArray:
+        """[network, place]: its training rows as it would see them alone."""
+        assert self.plain is not None
+        orders = np.zeros((len(networks), self.plain.targets.shape[1]), np.int64)
+        for order, network in zip(orders, networks, strict=True):
+            size, seed = self.plain.counts[network], self.folds[network].seed
+            order[:size] = row_order(size, batch_size, derive_seed(seed, "epoch", epoch)).numpy()
+        return orders
 
-        delta *= shares[:, :1]
-        _through_slope(delta, sums)
-        for place in range(len(layers) - 2, 0, -2):
-            activation = activations.pop()
-            np.matmul(delta, activation.swapaxes(1, 2), out=gradients[place])
-            np.matmul(delta, self.inputs[-1:].T, out=gradients[place + 1])
-            delta = layers[place].swapaxes(1, 2) @ delta
-            _through_slope(delta, activation)
-        first = delta @ self.inputs.T
-        gradients[1][:] = first[:, :, -1:]
-        np.add(first[:, :, :-1] * scale, gradients[1] * shift.swapaxes(1, 2), out=gradients[0])
-        return per_pattern @ shares.swapaxes(1, 2)
+    def _patterns(self, split: str, packs: bool) -> kernel.Patterns:
+        counts, width = np.array([len(fold.rows[split]) for fold in self.folds]), self.widths[0]
+        inputs = np.zeros((len(counts), counts.max() * width), self.dtype)
+        targets = np.zeros((len(counts), counts.max()), self.dtype)
+        for network, task in enumerate(self.tasks):
+            rows, targets[network, : counts[network]] = task.encoded(split)
+            if rows.shape[1] < width:
+                rows = np.pad(rows, [(0, 0), (0, width - rows.shape[1])])
+            if packs:
+                kernel.pack(rows, np.arange(len(rows)), inputs[network])
+            else:
+                inputs[network, : rows.size] = rows.ravel()
+        return kernel.Patterns(inputs, targets, counts)
 
-
-def _squash(sums: Floats) -> Floats:
-    from_numpy(sums).sigmoid_()
-    return sums
-
-
-def _through_slope(delta: Floats, activation: Floats) -> None:
-    """delta *= activation · (1 − activation)"""
-    changed = from_numpy(delta)
-    torch.ops.aten.sigmoid_backward.grad_input(changed, from_numpy(activation), grad_input=changed)
+    def _own_places(self, network: int, size: int) -> Tensor:
+        is_own = torch.ones(size, dtype=torch.bool)
+        inputs, units = self.widths[:2]
+        is_own[: units * inputs].view(units, inputs)[:, self.own_inputs[network] :] = False
+        return is_own

@@ -1,22 +1,31 @@
-"""Training a block of networks as the rows of one weight matrix, dropping rows as they end."""
+"""Training a block of networks an epoch at a time, dropping each one's row as it ends."""
 
-import itertools
-from collections.abc import Callable
+import math
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from bsbench.config.schema import CgConfig, Config, Custom, FirstOrder, Mlp, MuonConfig, UciData
-from bsbench.data.folds import study_folds
-from bsbench.data.sources import Source
-from bsbench.models.mlp import mlp, nguyen_widrow
+from bsbench.config.schema import CgConfig, Config, FirstOrder, UciData
+from bsbench.data.folds import Fold
 from bsbench.optim import Bsadam
-from bsbench.optim.descent import STATIONARY_NORM, Method, begin, iterate, on_host
-from bsbench.optim.line_search import Floats, Rows
-from bsbench.study.block import Block
-from bsbench.study.curve import Curve
-from bsbench.study.ledger import Ledger, Results
+from bsbench.optim.descent import STATIONARY_NORM, Method
+from bsbench.runs.folder import Row
+from bsbench.study import compiled_descent as cg
+from bsbench.study import kernel
+from bsbench.study.block import Block, Rows
+from bsbench.study.compiled_descent import Descents
+from bsbench.study.curve import Curve, Results
+from bsbench.study.ledger import Ledger
+from bsbench.training.checkpoint import State
 from bsbench.training.loop import diagnostics, endings, state_bytes
 from bsbench.training.optimizers import elementwise_optimizer
 from bsbench.training.schedules import Budget, build_scheduler
@@ -24,133 +33,234 @@ from bsbench.training.schedules import Budget, build_scheduler
 RATE_SAMPLE_SIZE = 2000  # epochs are short here, and there are thousands of them
 
 
-def can_train_in_blocks(config: Config) -> bool:
-    """It takes the paper's networks, and an optimizer that keeps the rows independent."""
-    trainer = config.trainer
-    return (
-        isinstance(config.dataset, UciData)
-        and isinstance(config.model, Mlp)
-        and config.model.activation == "logistic"
-        and not isinstance(config.optimizer, Custom | MuonConfig)
-        and getattr(config.optimizer, "decay_on", "all") == "all"
-        and not (trainer.clip_norm or trainer.steps or trainer.eval_every)
-        and trainer.score_test is True
-        and not getattr(config.optimizer, "max_passes", None)
-        and (trainer.batch_size is None or isinstance(config.optimizer, CgConfig))
-    )
+def block_training(config: Config, folds: Sequence[Fold], saved: State) -> "BlockTraining":
+    """The folds must have the same number of batches. Use it in torch's inference mode."""
+    if isinstance(config.optimizer, CgConfig):
+        return LineSearches(config, folds, saved)
+    if isinstance(config.dataset, UciData) and config.trainer.batch_size is None:
+        return WholeSetSteps(config, folds, saved)
+    return MinibatchSteps(config, folds, saved)
 
 
-def train_block(
-    config: Config, source: Source, numbers: range, on_epoch: Callable[[], None] = lambda: None
-) -> Results:
-    assert isinstance(config.model, Mlp)
-    folds = list(study_folds(config, source.arrays["labels"], numbers))
-    block = Block(source, folds, config.model.hidden)
-    train = _conjugate_gradient if isinstance(config.optimizer, CgConfig) else _first_order
-    with torch.inference_mode():
-        weights = torch.from_numpy(nguyen_widrow(block.widths, [fold.seed for fold in folds]))
-        ledger = Ledger(block, weights)
-        train(config, block, weights, ledger, on_epoch)
+class BlockTraining(ABC):
+    """From the start, or from a `state`."""
 
-    kept = sum(fold.simulation == 0 for fold in folds)
-    models = [_state_dict(block.widths, row) for row in ledger.final_weights[:kept]]
-    curve = Curve.from_sums(len(folds), ledger.epochs)
-    return Results(ledger.rows(folds), curve, models, ledger.optimizer_bytes)
+    shuffles = False
+    weights: Tensor  # of the networks that are still training
+
+    def __init__(self, config: Config, folds: Sequence[Fold], saved: State) -> None:
+        self.config, self.block = config, Block(config, folds, self.shuffles)
+        self.weights = self.block.first_weights()
+        self.ledger = Ledger(self.block.columns, self.weights)
+        if saved:
+            self.ledger.load_state_dict(saved["ledger"])
+            self.weights = saved["weights"].clone()
+        self.networks = self.ledger.running()
+        self.block.score("test", self.networks[:0], self.weights)  # loads the code, off the clock
+        self._set_up(saved.get("method"))
+
+    @property
+    def has_ended(self) -> bool:
+        return not len(self.networks) or self.ledger.has_diverged
+
+    def epoch(self) -> None:
+        ledger, networks = self.ledger, self.networks
+        ledger.start_clock()
+        step_means, of_method = self._train(len(ledger.epochs) + 1)
+        for split in self.block.packed:
+            if split != "train" or self.shuffles:
+                ledger.set_scores(split, networks, self.block.score(split, networks, self.weights))
+        ledger.log_epoch(len(networks), step_means, self.block.seconds)
+        self.block.seconds = 0.0
+
+        is_last = len(ledger.epochs) == self.config.trainer.epochs
+        if is_last:  # no later step will show it
+            of_method["diverged"] = ~self.weights.isfinite().all(1).numpy()
+        ended = endings(
+            ledger.errors[networks],
+            ledger.gradient_norms[networks],
+            ledger.start_errors[networks],
+            self.config.trainer.error_goal,
+            of_method,
+            is_last,
+        )
+        staying = ledger.retire(networks, self.weights, ended)
+        if len(staying) < len(networks):
+            self.networks = networks[staying]
+            self._keep(staying)
+
+    def state(self) -> State:
+        """A copy, which another thread may save while this one goes on."""
+        state = {"weights": self.weights.detach(), "method": self._method_state()}
+        return deepcopy(state) | {"ledger": self.ledger.state_dict()}
+
+    def results(self) -> Results:
+        ledger, folds = self.ledger, self.block.folds
+        first = [network for network, fold in enumerate(folds) if fold.simulation == 0]
+        models = [self.block.state_dict(n, ledger.final_weights[n]) for n in first]
+        curve = Curve(len(folds), ledger.curve_sums())
+        return Results(ledger.rows(folds), curve, models, ledger.optimizer_bytes)
+
+    @abstractmethod
+    def _set_up(self, saved: State | None) -> None: ...
+
+    @abstractmethod
+    def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
+        """Returns the columns that describe its steps, and the method's own reasons to stop."""
+
+    @abstractmethod
+    def _keep(self, rows: Rows) -> None: ...
+
+    @abstractmethod
+    def _method_state(self) -> State: ...
 
 
-def _conjugate_gradient(
-    config: Config, block: Block, weights: Tensor, ledger: Ledger, on_epoch: Callable[[], None]
-) -> None:
-    settings = config.optimizer
-    assert isinstance(settings, CgConfig)
-    method = Method(settings.name, settings.c1, settings.c2, settings.descent_weight)
-    networks, latest = np.arange(len(weights)), ledger.scores.copy()
+class LineSearches(BlockTraining):
+    def _set_up(self, saved: State | None) -> None:
+        settings = self.config.optimizer
+        assert isinstance(settings, CgConfig)
+        self.method = Method(settings.name, settings.c1, settings.c2, settings.descent_weight)
+        self.decay, weights = float(settings.weight_decay), self.weights.numpy()
+        numbers = np.zeros((len(weights), cg.ACCURACY + 1))
+        self.descents = Descents(weights, np.empty_like(weights), np.empty_like(weights), numbers)
+        self._call(self.networks[:0], is_first=True)  # loads the code, off the clock
+        if saved:
+            self.descents = Descents(weights, *(part.numpy().copy() for part in saved["descents"]))
+            return
+        self.ledger.start_clock()
+        self._iterate(is_first=True)
+        self.ledger.start_errors[:] = self.ledger.errors
+        self.ledger.optimizer_bytes = 3 * self.weights[0].nbytes
 
-    def objective(rows: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
-        scores, gradients = block.evaluate(networks[rows], weights)
-        latest[networks[rows]] = scores
-        if decay := settings.weight_decay:
-            penalties = decay / 2 * on_host(weights.square().sum(1))
-            return scores[:, 0] + penalties, gradients.add_(weights, alpha=decay)
-        return scores[:, 0], gradients
+    def _call(self, networks: Rows, is_first: bool) -> None:
+        network, data = self.block.network, self.block.packed["train"]
+        cg.iterate_all(network, data, networks, self.descents, self.method, self.decay, is_first)
 
-    descent = begin(weights, *objective(networks, weights))
-    ledger.charge(networks, np.ones(len(networks)))
-    ledger.scores[:] = latest
-    start_errors = ledger.errors(networks)
-    ledger.optimizer_bytes = sum(field[0].nbytes for field in descent if isinstance(field, Tensor))
-    for epoch in itertools.count(1):
-        descent, search, restarted = iterate(objective, descent, method)
-        moved, norms = np.isfinite(search.steps), descent.gradient_norms()
-        ledger.scores[networks[moved]] = latest[networks[moved]]
+    def _iterate(self, is_first: bool) -> NDArray:
+        networks, numbers = self.networks, self.descents.numbers
+        self._call(networks, is_first)
+        self.block.seconds = math.nan  # one call does both the gradients and the search
+        self.ledger.charge(networks, numbers[:, cg.EVALUATIONS])
+        scores = self.block.with_metric(networks, numbers[:, cg.LOSS :].copy())
+        self.ledger.set_scores("train", networks, scores)
+        return numbers
+
+    def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
+        ledger, networks, numbers = self.ledger, self.networks, self._iterate(is_first=False)
+        steps, norms = numbers[:, cg.STEP], numbers[:, cg.NORM]
+        moved = np.isfinite(steps)
         ledger.gradient_norms[networks] = norms
         ledger.iterations[networks] += moved
-        ledger.restarts[networks] += restarted & moved
-        ledger.charge(networks, search.evaluations)
-        ledger.log_epoch(len(networks), {"lr": search.steps[moved].sum() / len(networks)})
+        ledger.restarts[networks] += numbers[:, cg.DID_RESTART] * moved
         of_method = {"stationary": norms <= STATIONARY_NORM, "line_search_failed": ~moved}
-        ended = _endings(config, ledger, networks, start_errors, of_method, epoch)
-        staying = ledger.retire(networks, descent.weights, ended)
-        if not len(staying):
-            return
-        if len(staying) < len(networks):
-            networks, descent = networks[staying], descent.select(staying)
-        on_epoch()
+        return {"step": epoch, "lr": steps[moved].sum() / len(networks)}, of_method
+
+    def _keep(self, rows: Rows) -> None:
+        self.descents = Descents(*(field[rows] for field in self.descents))
+        self.weights = torch.from_numpy(self.descents.weights)
+
+    def _method_state(self) -> State:
+        return {"descents": [torch.from_numpy(field) for field in self.descents[1:]]}
 
 
-def _first_order(
-    config: Config, block: Block, weights: Tensor, ledger: Ledger, on_epoch: Callable[[], None]
-) -> None:
+class Steps(BlockTraining):
     """These optimizers work element by element, so one of them can serve all the rows."""
-    networks = np.arange(len(weights))
-    budget = Budget.of(config.trainer, steps_per_epoch=1)
-    assert isinstance(config.optimizer, FirstOrder)
-    optimizer = elementwise_optimizer(config.optimizer, [weights], budget)
-    scheduler = build_scheduler(config, optimizer, budget)
-    if isinstance(optimizer, Bsadam):
-        optimizer.rate_sample_size = RATE_SAMPLE_SIZE
-    scores, gradients = block.evaluate(networks, weights)
-    ledger.charge(networks, np.ones(len(networks)))
-    for epoch in itertools.count(1):
-        lr = optimizer.param_groups[0]["lr"]
-        ledger.gradient_norms[networks] = on_host(torch.linalg.vector_norm(gradients, dim=1))
-        weights.grad = gradients
-        optimizer.step()
-        if scheduler is not None:
-            scheduler.step()
-        ledger.scores[networks], gradients = block.evaluate(networks, weights)
-        ledger.iterations[networks] += 1
-        ledger.charge(networks, np.ones(len(networks)))
+
+    def _set_up(self, saved: State | None) -> None:
+        config = self.config
+        assert isinstance(config.optimizer, FirstOrder)
+        self.budget = Budget.of(config.trainer, batch_count(config, self.block.folds[0]))
+        self.optimizer = elementwise_optimizer(config.optimizer, [self.weights], self.budget)
+        self.scheduler = build_scheduler(config, self.optimizer, self.budget)
+        if isinstance(self.optimizer, Bsadam):
+            self.optimizer.rate_sample_size = RATE_SAMPLE_SIZE
+        self.weights.grad = torch.zeros_like(self.weights)
+        if saved:
+            self.optimizer.load_state_dict(saved["optimizer"])
+            self.weights.grad.copy_(saved["gradients"])
+            if self.scheduler is not None:
+                self.scheduler.load_state_dict(saved["scheduler"])
+
+    def _step(self) -> None:
+        self.lr = self.optimizer.param_groups[0]["lr"]
+        self.optimizer.step()
+        if self.scheduler is not None:
+            self.scheduler.step()
+
+    def _columns(self, epoch: int) -> Row:
         if epoch == 1:
-            ledger.optimizer_bytes = state_bytes(optimizer) // len(networks)
-        ledger.log_epoch(len(networks), {"lr": lr} | diagnostics(optimizer, taken={}))
-        ended = _endings(config, ledger, networks, scores[:, 0], {}, epoch)
-        staying = ledger.retire(networks, weights, ended)
-        if not len(staying) or ended["diverged"].any():
-            return
-        if len(staying) < len(networks):
-            networks, gradients = networks[staying], gradients[staying]
-            _keep_rows(optimizer, weights, staying)
-        on_epoch()
+            self.ledger.optimizer_bytes = state_bytes(self.optimizer) // len(self.networks)
+        self.ledger.iterations[self.networks] += 1
+        row = {"step": epoch * self.budget.steps_per_epoch, "lr": self.lr}
+        return row | diagnostics(self.optimizer, taken={})
+
+    def _keep(self, rows: Rows) -> None:
+        weights, state = self.weights, self.optimizer.state[self.weights]
+        for name, value in state.items():
+            if isinstance(value, Tensor) and value.shape == weights.shape:
+                state[name] = value[rows]
+        assert weights.grad is not None
+        gradients, weights.grad = weights.grad[rows], None
+        weights.data, weights.grad = weights[rows], gradients
+
+    def _method_state(self) -> State:
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "gradients": self.weights.grad,
+        }
 
 
-def _endings(
-    config: Config, ledger: Ledger, networks: Rows, starts: Floats, of_method: dict, epoch: int
-) -> dict:
-    errors, norms = ledger.errors(networks), ledger.gradient_norms[networks]
-    is_last = epoch == config.trainer.epochs
-    return endings(errors, norms, starts[networks], config.trainer.error_goal, of_method, is_last)
+class WholeSetSteps(Steps):
+    """The evaluation that judges the goal also gives the next step's gradient."""
+
+    def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
+        ledger = self.ledger
+        if epoch == 1:
+            self._evaluate()
+            ledger.start_errors[:] = ledger.errors
+        norms = torch.linalg.vector_norm(self.weights.grad, dim=1)
+        ledger.gradient_norms[self.networks] = norms.numpy()
+        self._step()
+        self._evaluate()
+        return self._columns(epoch), {}
+
+    def _evaluate(self) -> None:
+        scores, self.weights.grad = self.block.evaluate(self.networks, self.weights)
+        self.ledger.set_scores("train", self.networks, scores)
+        self.ledger.charge(self.networks, 1)
 
 
-def _keep_rows(optimizer: torch.optim.Optimizer, weights: Tensor, rows: Rows) -> None:
-    state = optimizer.state[weights]
-    for name, value in state.items():
-        if isinstance(value, Tensor) and value.shape == weights.shape:
-            state[name] = value[rows]
-    weights.grad, weights.data = None, weights[rows]
+class MinibatchSteps(Steps):
+    shuffles = True
+
+    def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
+        block, ledger, networks = self.block, self.ledger, self.networks
+        assert block.plain is not None and self.weights.grad is not None
+        counts, steps = block.plain.counts[networks], self.budget.steps_per_epoch
+        size = min(self.config.trainer.batch_size or sys.maxsize, block.plain.targets.shape[1])
+        orders, tallies = block.orders(networks, size, epoch), np.zeros((len(networks), 3))
+        arrays = self.weights.numpy(), self.weights.grad.numpy(), tallies
+        batch = partial(kernel.batches, block.network, block.plain, orders, size)
+        if epoch == 1:
+            batch(0, networks[:0], *arrays)  # loads the code, off the clock
+            ledger.start_clock()
+        for step in range(steps):
+            started = time.perf_counter()
+            batch(step * size, networks, *arrays)
+            block.seconds += time.perf_counter() - started
+            if epoch == 1 and step == 0:
+                ledger.start_errors[:] = tallies[:, 0] / np.minimum(counts, size)
+            self._step()
+        means = block.with_metric(networks, tallies[:, :2] / counts[:, None])
+        ledger.set_scores("train", networks, means)
+        ledger.gradient_norms[networks] = tallies[:, 2] / steps
+        # The pass that finds the goal met counts, as it does for the others.
+        ledger.charge(networks, 1 + (epoch == 1 and bool(self.config.trainer.error_goal)))
+        return self._columns(epoch), {}
 
 
-def _state_dict(widths: list[int], weights: Floats) -> dict[str, Tensor]:
-    model = mlp(widths[0], widths[-1], widths[1:-1], "logistic").double()
-    torch.nn.utils.vector_to_parameters(torch.tensor(weights), model.parameters())
-    return dict(model.state_dict())
+def batch_count(config: Config, fold: Fold) -> int:
+    rows = len(fold.rows["train"])
+    size = None if isinstance(config.optimizer, CgConfig) else config.trainer.batch_size
+    return math.ceil(rows / (size or rows))

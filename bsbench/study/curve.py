@@ -1,10 +1,14 @@
-"""Learning curves averaged over networks that stop at different epochs."""
+"""A study's results: a row per network, and curves averaged over networks of unequal length."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
+from bsbench.data.folds import Fold
 from bsbench.runs.folder import Row
 
 # A network that has stopped keeps its last value of these. Any other column describes a step,
@@ -52,3 +56,32 @@ class Curve:
         sums = self.sums[name]
         filler = sums[-1] if name.startswith(KEPT_AFTER_STOPPING) else 0.0
         return np.array(sums + [filler] * (epochs - len(sums)))
+
+
+class Results(NamedTuple):
+    """Of some of a study's networks."""
+
+    networks: list[Row]  # the rows of simulations.csv
+    curve: Curve
+    models: list[dict[str, Tensor]]  # the first simulation's state dicts, a fold each
+    optimizer_bytes: int  # per network
+
+
+def network_row(
+    fold: Fold, status: str, iterations: int, scores: Mapping[str, float], seconds: float
+) -> Row:
+    """A network that diverged has no scores."""
+    row = {
+        "simulation": fold.simulation,
+        "fold": fold.number,
+        "status": status,
+        "iterations": iterations,
+        "evaluations": round(scores.get("gradient_passes", 0)),
+        "restarts": round(scores.get("restarts", 0)),
+        "cpu_seconds": seconds,
+    }
+    if status == "diverged":
+        return row
+    is_score = ("train_", "val_", "test_")
+    kept = {k: v for k, v in scores.items() if k.startswith(is_score) and k != "train_loss"}
+    return row | {"train_error": scores["train_loss"]} | kept

@@ -2,81 +2,62 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from bsbench.data.folds import Fold
-from bsbench.optim.line_search import Floats, Rows
 from bsbench.runs.folder import Row
-from bsbench.study.block import Block
-from bsbench.study.curve import Curve
+from bsbench.study.block import Floats, Rows
+from bsbench.study.curve import network_row
+from bsbench.training.checkpoint import State
 
-
-class Results(NamedTuple):
-    """Of some of a study's networks."""
-
-    networks: list[Row]  # the rows of simulations.csv
-    curve: Curve
-    models: list[dict[str, Tensor]]  # the first simulation's state dicts, a fold each
-    optimizer_bytes: int  # per network
-
-
-def network_row(
-    fold: Fold, status: str, iterations: int, scores: Mapping[str, float], seconds: float
-) -> Row:
-    """A network that diverged has no scores."""
-    row = {
-        "simulation": fold.simulation,
-        "fold": fold.number,
-        "status": status,
-        "iterations": iterations,
-        "evaluations": round(scores.get("gradient_passes", 0)),
-        "restarts": round(scores.get("restarts", 0)),
-        "cpu_seconds": seconds,
-    }
-    if status == "diverged":
-        return row
-    is_score = ("train_", "val_", "test_")
-    kept = {k: v for k, v in scores.items() if k.startswith(is_score) and k != "train_loss"}
-    return row | {"train_error": scores["train_loss"]} | kept
+ARRAYS = ("table", "iterations", "seconds", "start_errors", "final_weights")
 
 
 class Ledger:
-    def __init__(self, block: Block, weights: Tensor) -> None:
-        self.block, columns, count = block, block.columns, len(weights)
-        self.columns = [*columns, "grad_norm", "gradient_passes", "restarts"]
+    def __init__(self, scores: list[str], weights: Tensor) -> None:
+        """`scores` names each split's loss, the training split's first, and then its metric."""
+        self.columns, count = [*scores, "grad_norm", "gradient_passes", "restarts"], len(weights)
         self.table = np.zeros((count, len(self.columns)))
-        self.scores = self.table[:, : len(columns)]  # like the next three, a view of the table
+        self.errors = self.table[:, 0]  # like the next four, a view of the table
         self.gradient_norms, self.evaluations, self.restarts = self.table[:, -3:].T
+        splits = [name.partition("_")[0] for name in scores[: len(scores) // 2]]
+        self.scores = {split: self.table[:, n : -3 : len(splits)] for n, split in enumerate(splits)}
         self.iterations, self.seconds = np.zeros(count, int), np.zeros(count)
-        self.statuses = np.full(count, "running", object)
-        self.final_weights = weights.numpy().copy()
-        self.epochs: list[Row] = []
-        self.clock, self.seconds_logged = time.thread_time(), 0.0
-        self.optimizer_bytes = 0
+        self.start_errors, self.final_weights = np.zeros(count), weights.numpy().copy()
+        self.statuses, self.has_diverged = np.full(count, "running", object), False
+        self.epoch_columns: list[str] = []
+        self.epochs: list[list[float]] = []  # sums over the networks
+        self.seconds_logged, self.optimizer_bytes = 0.0, 0
+        self.start_clock()
 
-    def charge(self, networks: Rows, evaluations: NDArray) -> None:
-        """Count evaluations, and share the time since the last call among them."""
-        now = time.thread_time()
-        self.seconds[networks] += (now - self.clock) * evaluations / evaluations.sum()
+    def start_clock(self) -> None:
+        """Scoring, logging and saving are not training."""
+        self.clock = time.thread_time()
+
+    def charge(self, networks: Rows, evaluations: NDArray | int) -> None:
+        """Count evaluations, and share the time on the clock among them."""
+        now, total = time.thread_time(), np.broadcast_to(evaluations, networks.shape).sum()
+        self.seconds[networks] += (now - self.clock) / total * evaluations
         self.evaluations[networks] += evaluations
         self.clock = now
 
-    def log_epoch(self, training: int, step_means: Row) -> None:
-        epoch, seconds = len(self.epochs) + 1, self.seconds.sum() - self.seconds_logged
-        self.epochs.append(
-            {"epoch": epoch * training, "step": epoch * training}
-            | dict(zip(self.columns, self.table.sum(0), strict=True))
-            | {"seconds": seconds, "optimizer_seconds": max(seconds - self.block.seconds, 0)}
-            | {"training": training}
-            | {name: mean * training for name, mean in step_means.items()}
-        )
-        self.block.seconds = 0.0
+    def set_scores(self, split: str, networks: Rows, scores: Floats) -> None:
+        self.scores[split][networks] = scores
+
+    def log_epoch(self, training: int, step_means: Row, gradient_seconds: float) -> None:
+        seconds = float(self.seconds.sum()) - self.seconds_logged
         self.seconds_logged += seconds
-        self.clock = time.thread_time()  # logging is not training
+        means = {"epoch": len(self.epochs) + 1} | step_means
+        row: Row = {name: training * means.pop(name) for name in ("epoch", "step")}
+        row |= zip(self.columns, self.table.sum(0).tolist(), strict=True)
+        row |= {"seconds": seconds, "optimizer_seconds": max(seconds - gradient_seconds, 0)}
+        row |= {"training": training} | {name: training * mean for name, mean in means.items()}
+        self.epoch_columns = list(row)
+        self.epochs.append(list(row.values()))
 
     def retire(self, networks: Rows, weights: Tensor, endings: Mapping[str, NDArray]) -> Rows:
         """End each network with the first status that holds. Returns the places of the others."""
@@ -85,10 +66,14 @@ class Ledger:
             for status, holds in reversed(list(endings.items())):
                 self.statuses[networks[holds]] = status
             self.final_weights[networks[ended]] = weights.numpy()[ended]
+            self.has_diverged = bool(endings["diverged"].any())
         return np.flatnonzero(~ended)
 
-    def errors(self, networks: Rows) -> Floats:
-        return self.scores[networks, 0]
+    def running(self) -> Rows:
+        return np.flatnonzero(self.statuses == "running")
+
+    def curve_sums(self) -> dict[str, list[float]]:
+        return dict(zip(self.epoch_columns, np.array(self.epochs, float).T.tolist(), strict=True))
 
     def rows(self, folds: Sequence[Fold]) -> list[Row]:
         """Of the networks that have ended, which after a divergence are not all."""
@@ -96,3 +81,19 @@ class Ledger:
         iterations, seconds = self.iterations.tolist(), self.seconds.tolist()
         rows = map(network_row, folds, self.statuses, iterations, scores, seconds)
         return [row for row in rows if row["status"] != "running"]
+
+    def state_dict(self) -> State:
+        return {name: torch.tensor(getattr(self, name)) for name in ARRAYS} | {
+            "statuses": self.statuses.tolist(),
+            "epoch_columns": self.epoch_columns,
+            "epochs": torch.from_numpy(np.array(self.epochs, float)),
+            "optimizer_bytes": self.optimizer_bytes,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        for name in ARRAYS:
+            getattr(self, name)[:] = state[name].numpy()
+        self.statuses[:], self.has_diverged = state["statuses"], "diverged" in state["statuses"]
+        self.epoch_columns, self.epochs = state["epoch_columns"], state["epochs"].tolist()
+        self.seconds_logged = float(self.seconds.sum())
+        self.optimizer_bytes = state["optimizer_bytes"]

@@ -1,26 +1,17 @@
 """A cross-validated run: its networks in order, saved as they end."""
 
 import statistics
-import threading
-from collections import deque
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
-import torch
-from threadpoolctl import threadpool_limits
-
-from bsbench import interrupts
-from bsbench.config.schema import CgConfig, Config, TableData, UciData
+from bsbench.config.schema import CgConfig, Config, TableData
 from bsbench.data.catalog import source_for
 from bsbench.data.folds import Fold, study_folds
 from bsbench.progress import Progress, note
 from bsbench.runs.folder import Row
 from bsbench.runs.writer import RunWriter
-from bsbench.study.block_training import can_train_in_blocks, train_block
-from bsbench.study.curve import Curve
-from bsbench.study.ledger import Results, network_row
+from bsbench.study.curve import Curve, Results, network_row
 from bsbench.tasks.tables import TableTask
 from bsbench.training.checkpoint import State, serialised
 from bsbench.training.clocks import CheckpointClock
@@ -39,31 +30,37 @@ class Study:
         self.models = saved.get("models", [])
         self.optimizer_bytes = saved.get("optimizer_bytes", 0)
         self.under_way: State = saved.get("under_way", {})  # of a network outside a block
+        self.blocks: dict[str, State] = saved.get("blocks", {})  # and of the blocks under way
+        self.has_diverged = any(row["status"] == "diverged" for row in self.networks)
         self.clock = CheckpointClock()
-
-    @property
-    def has_diverged(self) -> bool:
-        return any(row["status"] == "diverged" for row in self.networks)
 
     def run(self) -> dict[str, Any]:
         """Returns how it ended, for the summary."""
         if self.networks:
             note(f"Resuming after network {len(self.networks)}.")
         with Progress("training", self.total, len(self.networks), unit="network") as progress:
-            in_blocks = self.world.device.type == "cpu" and can_train_in_blocks(self.config)
+            in_blocks = self.world.device.type == "cpu" and self.config.trains_in_blocks
             with closing(self._in_blocks() if in_blocks else self._in_turn(progress)) as coming:
-                while not self.has_diverged and (results := next(coming, None)):
-                    self.networks += results.networks
-                    self.curve += results.curve
-                    self.models += results.models
-                    self.optimizer_bytes, self.under_way = results.optimizer_bytes, {}
+                for results in () if self.has_diverged else coming:
+                    if results:
+                        self._add(results)
+                    if self.has_diverged:
+                        break
                     if self.clock.is_due():
                         self._save()
-                    progress.advance(len(results.networks))
+                    progress.advance(len(results.networks) if results else 0)
+        self.blocks.clear()
         self._save()
         return {"status": "diverged" if self.has_diverged else "finished"}
 
-    def _in_turn(self, progress: Progress) -> Generator[Results, None, None]:
+    def _add(self, results: Results) -> None:
+        self.networks += results.networks
+        self.curve += results.curve
+        self.models += results.models
+        self.optimizer_bytes, self.under_way = results.optimizer_bytes, {}
+        self.has_diverged = any(row["status"] == "diverged" for row in results.networks)
+
+    def _in_turn(self, progress: Progress) -> Generator[Results | None, None, None]:
         numbers = range(len(self.networks), self.total)
         for fold in study_folds(self.config, self.source.arrays["labels"], numbers):
             task = TableTask(self.config, self.world.device, fold.rows)
@@ -89,33 +86,10 @@ class Study:
         curve = Curve.from_sums(int(bool(history)), history)
         return Results([row], curve, models, training.optimizer_bytes)
 
-    def _in_blocks(self) -> Generator[Results, None, None]:
-        """Fixed blocks on one thread each, so that no result depends on the number of cores."""
-        assert isinstance(self.config.dataset, UciData)
-        size, threads = self.config.dataset.block_size, torch.get_num_threads()
-        # Threads only get in each other's way on small blocks, which are mostly Python.
-        workers = threads if size >= 10 else 1
-        stopping = threading.Event()
+    def _in_blocks(self) -> Generator[Results | None, None, None]:
+        from bsbench.study.blocks import Blocks  # numba is slow to import
 
-        def check() -> None:
-            interrupts.check()
-            if stopping.is_set():
-                raise KeyboardInterrupt
-
-        pending: deque[Future[Results]] = deque()
-        blas_limit = threadpool_limits(1, "blas")
-        pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            for start in range(len(self.networks), self.total, size):
-                numbers = range(start, min(start + size, self.total))
-                pending.append(pool.submit(train_block, self.config, self.source, numbers, check))
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            stopping.set()
-            pool.shutdown(cancel_futures=True)
-            blas_limit.restore_original_limits()
-            torch.set_num_threads(threads)
+        return Blocks(self.config, range(len(self.networks), self.total), self.blocks).results()
 
     def _save(self) -> None:
         state = {
@@ -125,6 +99,7 @@ class Study:
             "models": self.models,
             "optimizer_bytes": self.optimizer_bytes,
             "under_way": self.under_way,
+            "blocks": self.blocks.copy(),
         }
         with self.clock.saving():
             self.writer.save_checkpoint(serialised(state))

@@ -50,10 +50,7 @@ class TableSplit:
     def batches(
         self, batch_size: int, shard: Shard, seed: int | None = None, skip: int = 0
     ) -> Iterator[Batch]:
-        order = torch.arange(self.size)
-        if seed is not None and batch_size < self.size:
-            order = torch.randperm(self.size, generator=torch.Generator().manual_seed(seed))
-        order = order.to(self.labels.device)
+        order = row_order(self.size, batch_size, seed).to(self.labels.device)
         labels = self.labels[order]
 
         def fetch(places: slice) -> tuple[Tensor, Tensor]:
@@ -61,6 +58,12 @@ class TableSplit:
 
         for start in range(skip * batch_size, self.size, batch_size):
             yield shard.batch(start, min(start + batch_size, self.size), fetch)
+
+
+def row_order(size: int, batch_size: int, seed: int | None) -> Tensor:
+    if seed is None or batch_size >= size:
+        return torch.arange(size)
+    return torch.randperm(size, generator=torch.Generator().manual_seed(seed))
 
 
 class TableTask(ArrayTask):
@@ -93,16 +96,17 @@ class TableTask(ArrayTask):
     def input_shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.encoder.encode(self.features[:1]).shape[1:]
 
-    def make_splits(self) -> dict[str, Split]:
-        labels = self.labels
+    def encoded(self, split: str) -> tuple[NDArray, NDArray]:
+        """Its inputs and targets, as the model takes them."""
+        features, labels = self.features[self.rows[split]], self.labels[self.rows[split]]
         if self.target is not None:
             labels = ((labels - self.target.mean) / self.target.deviation).astype(np.float32)
+        return self.encoder.encode(features), labels
+
+    def make_splits(self) -> dict[str, Split]:
         return {
-            name: TableSplit(
-                torch.from_numpy(self.encoder.encode(self.features[rows])).to(self.device),
-                torch.from_numpy(labels[rows]).to(self.device),
-            )
-            for name, rows in self.rows.items()
+            name: TableSplit(*(torch.from_numpy(a).to(self.device) for a in self.encoded(name)))
+            for name in self.rows
         }
 
     def model(self, seed: int) -> nn.Module:

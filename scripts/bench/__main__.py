@@ -6,12 +6,17 @@ import torch
 
 from bsbench.launch.devices import describe_hardware
 
+from .commands import compare_rows, start_rows, sweep_rows, table_rows
 from .epochs import gpu_resnet_rows, mnist_rows, ptb_rows, resnet_rows
 from .steps import step_rows
 from .study import study_rows
 from .timing import Comparison
 
 SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
+    "start": start_rows,
+    "sweep": sweep_rows,
+    "table": table_rows,
+    "compare": compare_rows,
     "mnist": mnist_rows,
     "resnet": resnet_rows,
     "step": partial(step_rows, "cpu"),
@@ -33,15 +38,11 @@ def main() -> None:
         describe_hardware(torch.device(kind)) for kind in ["cpu", "cuda"][: 1 + has_gpu]
     )
     print(f"{machine}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
-    print("| Work | Baseline | bsbench, ms | Baseline, ms | Speed-up | Target |")
-    print("|---|---|---:|---:|---:|---|")
+    print("| Work | Baseline | bsbench, ms | Baseline, ms | Speed-up (range over rounds) |")
+    print("|---|---|---:|---:|---|")
     for name in names:
-        for work, baseline, ours, theirs, target in SUITES[name]():
-            verdict = ""
-            if target is not None:
-                verdict = f"{target:.2g}×, {'met' if theirs / ours >= target else 'missed'}"
-            times = f"{ours * 1e3:.4g} | {theirs * 1e3:.4g} | {theirs / ours:.2f}×"
-            print(f"| {work} | {baseline} | {times} | {verdict} |", flush=True)
+        for comparison in SUITES[name]():
+            print(comparison.row(), flush=True)
 
 
 if __name__ == "__main__":

@@ -27,39 +27,36 @@ def mnist_rows() -> Iterator[Comparison]:
     job = job_for("dataset=mnist", "optimizer=adam", "trainer.epochs=5", ON_CPU)
     contenders = [
         partial(_whole_run, job),
-        partial(usual_loops.mnist_with_loader, job.config),
-        partial(usual_loops.mnist_bare, job.config, fused=False),
         partial(usual_loops.mnist_bare, job.config, fused=True),
+        partial(usual_loops.mnist_with_loader, job.config),
     ]
-    ours, loader, bare, fused = (timing.per_unit for timing in interleave(contenders, repeats=3))
-    yield Comparison("MNIST MLP epoch", "torchvision and DataLoader", ours, loader, 12)
-    yield Comparison("MNIST MLP epoch", "bare loop, default Adam", ours, bare, 1 / 1.1)
-    yield Comparison("MNIST MLP epoch", "bare loop, fused Adam", ours, fused, None)
+    ours, bare, loader = interleave(contenders, rounds=7)
+    yield Comparison("MNIST MLP epoch", "a bare loop, fused Adam", ours, bare)
+    yield Comparison("MNIST MLP epoch", "torchvision and DataLoader", ours, loader)
 
 
 def resnet_rows() -> Iterator[Comparison]:
     times = _steps_against(
-        usual_loops.cifar_with_loader, "model=resnet34", "dataset.limit_train=384", ON_CPU
+        usual_loops.cifar_with_loader, "model=resnet34", "dataset.limit_train=256", ON_CPU
     )
-    yield Comparison("ResNet-34 step, CPU", "torchvision loop", *times, 1.4)
+    yield Comparison("ResNet-34 step, CPU", "torchvision loop", *times)
 
 
 def gpu_resnet_rows() -> Iterator[Comparison]:
     fast = "trainer.accelerator=cuda", "trainer.precision=bf16", "trainer.compile=true"
     times = _steps_against(usual_loops.cifar_with_loader, "model=resnet34", *fast)
-    yield Comparison("ResNet-34 step over an epoch, GPU", "torchvision loop", *times, 3)
+    yield Comparison("ResNet-34 step over an epoch, GPU", "torchvision loop", *times)
 
 
 def ptb_rows() -> Iterator[Comparison]:
-    times = _steps_against(usual_loops.ptb_plain, "model=lstm", "dataset.limit_train=8401", ON_CPU)
-    yield Comparison("PTB LSTM step", "plain loop", *times, 1)
+    times = _steps_against(usual_loops.ptb_plain, "model=lstm", "dataset.limit_train=5601", ON_CPU)
+    yield Comparison("PTB LSTM step", "plain loop", *times)
 
 
-def _steps_against(usual: Any, *overrides: str) -> tuple[float, float]:
+def _steps_against(usual: Any, *overrides: str) -> list[list[float]]:
     optimizer = "sgd" if "model=lstm" in overrides else "sgdm"
     config = job_for(f"optimizer={optimizer}", *overrides).config
-    ours, theirs = interleave([partial(_training_pass, config), partial(usual, config)], repeats=3)
-    return ours.per_unit, theirs.per_unit
+    return interleave([partial(_training_pass, config), partial(usual, config)], rounds=7)
 
 
 def _whole_run(job: Job) -> Work:

@@ -23,11 +23,11 @@ def step_rows(device: str) -> Iterator[Comparison]:
         partial(bsadam, total_steps=1),  # in phase 3 from the start
         torch.optim.SGD,
     ]
-    timings = interleave([partial(_stepping, build, device) for build in optimizers], repeats=9)
-    plain, adam, fused, fused_adam, third, sgd = (timing.per_unit for timing in timings)
-    yield Comparison("Bsadam step", "Adam", plain, adam, 1)
-    yield Comparison("Bsadam step, fused", "Adam, fused", fused, fused_adam, 1 / 1.5)
-    yield Comparison("Bsadam step, phase 3", "SGD", third, sgd, None)
+    contenders = [partial(_stepping, build, device) for build in optimizers]
+    plain, adam, fused, fused_adam, third, sgd = interleave(contenders, rounds=15)
+    yield Comparison("Bsadam step", "Adam", plain, adam)
+    yield Comparison("Bsadam step, fused", "Adam, fused", fused, fused_adam)
+    yield Comparison("Bsadam step, phase 3", "SGD", third, sgd)
 
 
 def _stepping(build: Callable[..., torch.optim.Optimizer], device: str) -> Work:

@@ -1,6 +1,5 @@
 """A block of the UCI study against SciPy's conjugate gradient, on one core each."""
 
-import statistics
 from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
@@ -16,39 +15,35 @@ from bsbench.data.catalog import source_for
 from bsbench.data.folds import study_folds
 from bsbench.launch.devices import prepare_process
 from bsbench.models.mlp import nguyen_widrow
-from bsbench.study.block_training import train_block
+from bsbench.study.blocks import Blocks
 from bsbench.tasks.tables import unit_range
 
 from .timing import Comparison, Work, interleave, job_for
 
 PROBLEMS = ("iris", "diabetes", "sonar", "yeast", "ecoli")
+ROUNDS = 3
 
 
 def study_rows() -> Iterator[Comparison]:
-    per_network = []
+    rows = []
     for problem in PROBLEMS:
-        config: Any = job_for(f"dataset={problem}", "optimizer=pr+").config  # SciPy's rule too
-        networks = config.dataset.block_size
-        ours, theirs = interleave([partial(_ours, config), partial(_scipy, config)], 3, warm_ups=0)
-        per_network.append((ours.seconds / networks, theirs.seconds / networks))
-        yield Comparison(f"{problem}, per network", "SciPy CG", *per_network[-1], None)
-        yield Comparison(
-            f"{problem}, per evaluation", "SciPy CG", ours.per_unit, theirs.per_unit, None
-        )
-    mean, their_mean = map(statistics.geometric_mean, zip(*per_network, strict=True))
-    yield Comparison("UCI study, per network (geometric mean)", "SciPy CG", mean, their_mean, 8)
+        config = job_for(f"dataset={problem}", "optimizer=pr+").config  # SciPy's rule too
+        times = interleave([partial(_ours, config), partial(_scipy, config)], ROUNDS, warm_ups=0)
+        rows.append(times)
+        yield Comparison(f"UCI study, per network: {problem}", "SciPy's CG", *times)
+    means = np.exp(np.log(rows).mean(0)).tolist()
+    yield Comparison("UCI study, per network: geometric mean", "SciPy's CG", *means)
 
 
 def _ours(config: Any) -> Work:
     prepare_process()
     torch.set_num_threads(1)
-    threadpool_limits(1)
-    source, numbers = source_for(config), range(config.dataset.block_size)
 
-    def work() -> int:
-        trained = train_block(config, source, numbers)
-        return sum(row["evaluations"] for row in trained.networks)
+    def work(networks: int = config.dataset.block_size) -> int:
+        list(Blocks(config, range(networks), {}).results())
+        return networks
 
+    work(1)  # loads the kernel
     return work
 
 
@@ -64,11 +59,10 @@ def _scipy(config: Any) -> Work:
             raise StopIteration
 
     def work() -> int:
-        evaluations = 0
         for fold in study_folds(config, labels, range(config.dataset.block_size)):
             rows = fold.rows["train"]
             scale, shift = unit_range(features[rows])
-            evaluations += minimize(
+            minimize(
                 error_and_gradient,
                 nguyen_widrow(widths, [fold.seed])[0],
                 (widths, features[rows] * scale + shift, np.eye(source.classes)[labels[rows]]),
@@ -76,8 +70,8 @@ def _scipy(config: Any) -> Work:
                 jac=True,
                 callback=stop_at_goal,
                 options=options | {"maxiter": config.trainer.epochs},
-            ).nfev
-        return evaluations
+            )
+        return config.dataset.block_size
 
     return work
 

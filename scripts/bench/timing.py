@@ -14,45 +14,47 @@ from bsbench.config.compose import Composer
 from bsbench.config.plan import make_plan
 from bsbench.config.schema import Job
 
-# Does the work once, and returns how many units (epochs, steps, evaluations) that was.
+# Does the work once, and returns how many units (epochs, steps, networks) that was.
 Work = Callable[[], int]
 Contender = Callable[[], Work]  # sets up, untimed
 
 _work: Work
 
 
-class Timing(NamedTuple):
-    seconds: float  # the median
-    units: int
-
-    @property
-    def per_unit(self) -> float:
-        return self.seconds / self.units
-
-
 class Comparison(NamedTuple):
     work: str
     baseline: str
-    ours: float  # seconds
-    theirs: float
-    target: float | None  # the speed-up that we aim for
+    ours: list[float]  # seconds per unit, in each round
+    theirs: list[float]  # empty where there is no baseline
+
+    def row(self) -> str:
+        cells = [self.work, self.baseline, _milliseconds(self.ours), "", ""]
+        if self.theirs:
+            ratios = [theirs / ours for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+            cells[3] = _milliseconds(self.theirs)
+            cells[4] = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        return f"| {' | '.join(cells)} |"
+
+
+def _milliseconds(seconds: list[float]) -> str:
+    return f"{float(f'{statistics.median(seconds) * 1e3:.3g}'):,g}"
 
 
 def job_for(*overrides: str) -> Job:
     return make_plan(Composer(), "train", overrides, multirun=False).jobs[0]
 
 
-def interleave(contenders: Sequence[Contender], repeats: int, warm_ups: int = 1) -> list[Timing]:
+def interleave(
+    contenders: Sequence[Contender], rounds: int, warm_ups: int = 1
+) -> list[list[float]]:
+    """Per contender, its seconds per unit in each round."""
     context = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in contenders]
         for pool, contender in zip(pools, contenders, strict=True):
             pool.submit(_set_up, contender).result()
-        rounds = [[p.submit(_time).result() for p in pools] for _ in range(warm_ups + repeats)]
-    return [
-        Timing(statistics.median(timing.seconds for timing in timings), timings[0].units)
-        for timings in zip(*rounds[warm_ups:], strict=True)
-    ]
+        times = [[pool.submit(_time).result() for pool in pools] for _ in range(warm_ups + rounds)]
+    return [list(own) for own in zip(*times[warm_ups:], strict=True)]
 
 
 def _set_up(contender: Contender) -> None:
@@ -60,10 +62,10 @@ def _set_up(contender: Contender) -> None:
     _work = contender()
 
 
-def _time() -> Timing:
+def _time() -> float:
     time.sleep(0.3)  # the previous contender's idle threads spin for a moment
     started = time.perf_counter()
     units = _work()
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
-    return Timing(time.perf_counter() - started, units)
+    return (time.perf_counter() - started) / units

@@ -21,9 +21,15 @@ LIBRARY_ALONE = """
 import sys, bsbench.optim
 assert not {"hydra", "pandas"} & set(sys.modules)
 """
+DIGITS = """
+import sys
+from bsbench.cli import main
+assert main(["train", "optimizer=adam", "trainer.epochs=1"]) == 0
+assert not {"sklearn", "scipy", "pandas", "numba", "matplotlib"} & set(sys.modules)
+"""
 
 
-@pytest.mark.parametrize("script", [TORCH_FREE, LIBRARY_ALONE], ids=["cli", "library"])
+@pytest.mark.parametrize("script", [TORCH_FREE, LIBRARY_ALONE, DIGITS], ids=range(3))
 def test_imports_stay_light(script):
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
 

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torchvision
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
 
 from bsbench.data import cifar
 from bsbench.data.catalog import read_source
@@ -171,3 +173,14 @@ def test_bundled_tables(name, shape, classes, total):
     arrays = read_source(name, DATA).arrays
     assert arrays["features"].shape == shape and arrays["features"].sum() == pytest.approx(total)
     assert sorted(np.bincount(arrays["labels"]), reverse=True) == classes
+
+
+def test_digits_and_iris_are_scikit_learns():
+    images, labels = datasets.load_digits(return_X_y=True)
+    split = train_test_split(images, labels, test_size=0.2, stratify=labels, random_state=0)
+    arrays = read_source("digits", Path()).arrays
+    ours = [arrays[f"{part}_{kind}"] for kind in ("images", "labels") for part in ("train", "test")]
+    for mine, theirs in zip(ours, split, strict=True):
+        np.testing.assert_array_equal(mine.reshape(theirs.shape), theirs)
+    iris = list(read_source("iris", Path()).arrays.values())
+    np.testing.assert_equal(iris, list(datasets.load_iris(return_X_y=True)))

@@ -9,7 +9,7 @@ from support import CG
 
 from bsbench.optim import ConjugateGradient
 from bsbench.optim.beta_rules import RULES, LastStep
-from bsbench.optim.line_search import strong_wolfe
+from bsbench.optim.line_search import Point, strong_wolfe
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -56,50 +56,45 @@ class Solver:
 
 
 def test_rules_by_hand():
-    def batch(*values):
+    def vector(*values):
         return torch.tensor(values, dtype=torch.float64)
 
     # s = (−1, 0) and y = (−3, 1), so θ = 2·1 − 1 = 1, ỹ = (−4, 1) and b = 5/4.
-    step = LastStep(batch([-1, 1]), batch([2, 0]), batch([-2, 0]), batch(0.5), batch(1), 0.5)
+    step = LastStep(vector(-1, 1), vector(2, 0), vector(-2, 0), 0.5, 1, 0.5)
     assert RULES["pr"](step) == RULES["pr+"](step) == 1
     assert RULES["mpr+"](step) == 5 / 4 - 0.5 * 17 / 16 * 2
-    step = step._replace(gradient=batch([1, 0]))
+    step = step._replace(gradient=vector(1, 0))
     assert (RULES["pr"](step), RULES["pr+"](step)) == (-0.25, 0)
 
 
 @pytest.mark.parametrize("weight", [0.26, 1.0, 10.0])
 def test_mpr_plus_descends_for_any_vectors(weight):
-    generator = torch.Generator().manual_seed(0)
+    rng, betas = np.random.default_rng(0), []
 
     def draw(*shape):
-        scales = 10 ** (3 * torch.rand(5000, *[1] * len(shape), generator=generator) - 1.5)
-        return (torch.randn(5000, *shape, generator=generator) * scales).double()
+        return torch.tensor(rng.normal(size=shape) * 10 ** rng.uniform(-1.5, 1.5))
 
-    g, d = draw(3), draw(3)
-    beta = RULES["mpr+"](LastStep(g, draw(3), d, draw().abs(), draw(), weight))
-    slopes = (g * (beta[:, None] * d - g)).sum(1)
-    assert (beta >= 0).all() and (beta > 0).any()
-    assert (slopes <= -(1 - 1 / (4 * weight)) * g.square().sum(1) * (1 - 1e-9)).all()
+    for _ in range(1000):
+        g, d = draw(3), draw(3)
+        betas.append(RULES["mpr+"](LastStep(g, draw(3), d, draw().abs(), draw(), weight)))
+        assert g @ (betas[-1] * d - g) <= -(1 - 1 / (4 * weight)) * (g @ g) * (1 - 1e-9)
+    assert min(betas) == 0 < max(betas)
 
 
 @pytest.mark.parametrize("c2", [0.01, 0.5, 0.9])
 def test_line_search_meets_wolfe_on_wavy_lines(c2):
+    def evaluate(line, t):
+        c, a, f = line
+        return (t - c) ** 2 - a * np.sin(f * t), 2 * (t - c) - a * f * np.cos(f * t), t
+
     rng = np.random.default_rng(0)
-    centre, wave, pace = 10 ** rng.uniform(-2, 2, (3, 500))
-    last = np.zeros(500)
-
-    def evaluate(rows, t):
-        last[rows] = t
-        c, a, f = centre[rows], wave[rows], pace[rows]
-        return (t - c) ** 2 - a * np.sin(f * t), 2 * (t - c) - a * f * np.cos(f * t)
-
-    everything = np.arange(500)
-    values, slopes = evaluate(everything, np.zeros(500))
-    search = strong_wolfe(evaluate, values, slopes, 10 ** rng.uniform(-4, 4, 500), 1e-4, c2)
-    assert np.array_equal(search.steps, last)
-    new_values, new_slopes = evaluate(everything, search.steps)
-    assert (new_values <= values + 1e-4 * search.steps * slopes).all()
-    assert (np.abs(new_slopes) <= c2 * np.abs(slopes)).all()
+    for line in 10 ** rng.uniform(-2, 2, (500, 3)):
+        start = Point(0, *evaluate(line, 0)[:2])
+        with np.errstate(all="ignore"):
+            found, last, _ = strong_wolfe(evaluate, line, start, 10 ** rng.uniform(-4, 4), 1e-4, c2)
+        value, slope, _ = evaluate(line, found.step)
+        assert found.step == last and value <= start.value + 1e-4 * found.step * start.slope
+        assert abs(slope) <= c2 * abs(start.slope)
 
 
 @pytest.mark.parametrize("rule", CG)

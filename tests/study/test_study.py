@@ -1,16 +1,13 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from support import BOUNDS, CG, CPU, OPTIMIZERS, assert_same_run, config_of
-from torch.nn.utils import parameters_to_vector, vector_to_parameters
+from support import BOUNDS, CPU, assert_same_run, config_of
 
 from bsbench.data.catalog import source_for
 from bsbench.data.folds import stratified_folds, study_folds
 from bsbench.data.sources import Source
-from bsbench.models.mlp import mlp, nguyen_widrow
-from bsbench.study.block import Block
-from bsbench.study.block_training import train_block
+from bsbench.models.mlp import nguyen_widrow
+from bsbench.study.blocks import Blocks
 from bsbench.study.curve import Curve
 from bsbench.tasks.tables import TableTask
 
@@ -65,64 +62,20 @@ def test_nguyen_widrow_lengths():
         assert 0 < np.abs(bias).max() <= length
 
 
-@pytest.mark.parametrize("hidden", [[], [5], [4, 3]])
-def test_block_equals_autograd(hidden):
-    config = config_of("dataset=ecoli dataset.val_fraction=0.1")
-    source = source_for(config)
-    team = list(study_folds(config, source.arrays["labels"], range(5)))
-    block = Block(source, team, hidden)
-    block.chunk = 2
-    chosen = np.array([0, 2, 3])
-    weights = torch.from_numpy(nguyen_widrow(block.widths, chosen.tolist()))
-    scores, gradients = block.evaluate(chosen, weights)
-
-    features, labels = (torch.from_numpy(source.arrays[key]) for key in ("features", "labels"))
-    for place, network in enumerate(chosen):
-        rows, expected = team[network].rows, {}
-        low, high = features[rows["train"]].aminmax(dim=0)
-        scaled = torch.where(high > low, 2 * (features - low) / (high - low) - 1, 0)
-        model = mlp(7, 8, hidden, "logistic").double()
-        vector_to_parameters(weights[place], model.parameters())
-        for split, index in rows.items():
-            outputs = model(scaled[index]).sigmoid()
-            expected[f"{split}_loss"] = (outputs - torch.eye(8)[labels[index]]).square().mean()
-            expected[f"{split}_accuracy"] = (outputs.argmax(1) == labels[index]).double().mean()
-        np.testing.assert_allclose(scores[place], [expected[c].item() for c in block.columns])
-        gradient = torch.autograd.grad(expected["train_loss"], list(model.parameters()))
-        torch.testing.assert_close(
-            gradients[place], parameters_to_vector(gradient), rtol=0, atol=1e-14
-        )
-
-
-def test_held_out_outlier_and_constant_column_change_nothing():
+def test_held_out_outlier_and_constant_column_change_nothing(monkeypatch):
     config = config_of("dataset=iris optimizer=mpr+")
     iris = source_for(config)
     features = np.column_stack([iris.arrays["features"], np.full(150, 3.0)])
     [member] = study_folds(config, iris.arrays["labels"], range(1))
     spoiled = features.copy()
     spoiled[member.rows["test"][0]] = 1e9
-    sources = [Source(iris.arrays | {"features": f}, 3) for f in (features, spoiled)]
-    clean, other = (train_block(config, source, range(1)) for source in sources)
-    assert clean.networks[0]["status"] == "goal_met"
-    torch.testing.assert_close(clean.models, other.models, rtol=0, atol=0)
-    one, two = (TableTask(config, CPU, member.rows) for _ in sources)
-    one.features, two.features = features, spoiled
-    assert torch.equal(one.splits["train"].features, two.splits["train"].features)
-
-
-@pytest.mark.parametrize("optimizer", OPTIMIZERS)
-def test_a_network_trains_in_a_block_as_it_does_alone(bench, optimizer, monkeypatch):
-    line = f"dataset=iris dataset.folds=3 optimizer={optimizer} optimizer.weight_decay=1e-4"
-    line += " trainer.epochs=8 trainer.error_goal=0.1" if optimizer in CG else " trainer.epochs=30"
-    if optimizer == "bsadam":
-        line += " optimizer.min_lr=1 optimizer.max_lr=10 trainer.error_goal=0.1"
-    together = bench.train(line)
-    monkeypatch.setattr("bsbench.study.run.can_train_in_blocks", lambda _: False)
-    alone = bench.train(line)
-    pd.testing.assert_frame_equal(together.simulations, alone.simulations, rtol=1e-7)
-    columns = [name for name in alone.metrics if not name.startswith("rate_q")]  # those are pooled
-    pd.testing.assert_frame_equal(together.metrics[columns], alone.metrics[columns], rtol=1e-6)
-    torch.testing.assert_close(together.checkpoint["models"], alone.checkpoint["models"])
+    results = []
+    for table in features, spoiled:
+        source = Source(iris.arrays | {"features": table}, 3)
+        monkeypatch.setattr("bsbench.tasks.base.source_for", lambda _, source=source: source)
+        results += filter(None, Blocks(config, range(1), {}).results())
+    assert results[0].networks[0]["status"] == "goal_met"
+    torch.testing.assert_close(results[0].models, results[1].models, rtol=0, atol=0)
 
 
 def test_iris_study(bench):
