@@ -9,7 +9,7 @@ Vector = Any
 
 
 def dot(one: Vector, other: Vector) -> Any:
-    return torch.linalg.vecdot(one, other)
+    return (one * other).sum()  # in a cascade, which rounds less than BLAS does
 
 
 def norm(vector: Vector) -> float:
