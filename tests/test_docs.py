@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, runs_in
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
 def blocks(page, *languages):
@@ -21,15 +21,30 @@ def test_library_page():
     assert names["optimizer"].status == "goal_met" and names["min_lr"] < names["max_lr"]
 
 
-def follow(page):
-    """Save a page's files and run its commands. Returns what they print."""
+def test_notebook_example(bench):
+    bench("train -m optimizer=adam,sgdm trainer.epochs=2")
+    names = {}
+    exec("".join(blocks("library.md", "py")), names)
+    assert len(names["curves"]) == 4 and not names["model"].training
+
+
+def follow(page, smaller=""):
+    """Save a page's files and run its commands, the last with `smaller`. Returns their output."""
+    save_files(page)
+    return run_commands(f"{''.join(blocks(page, 'bash')).rstrip()} {smaller}")
+
+
+def save_files(page):
     for content in blocks(page, "python", "yaml"):
         path = Path(content.splitlines()[0].removeprefix("# "))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
+
+
+def run_commands(script):
     search_path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
-        ["bash", "-ec", "".join(blocks(page, "bash"))],
+        ["bash", "-ec", script],
         env=os.environ | {"PATH": search_path},
         capture_output=True,
         text=True,
@@ -40,7 +55,33 @@ def follow(page):
 
 
 def test_compare_your_optimizer_page():
-    out = follow("compare-your-optimizer.md")
+    out = follow("compare-your-optimizer.md", "compare.trials=4 compare.seeds=3 trainer.steps=40")
+    assert "Signum against tuned AdamW" in out
+    assert "Signum" in Path("results/runs/report/tables/comparison-offline.tex").read_text("utf-8")
+
+
+def test_own_code_page():
+    follow("own-code.md")
+    scores = {run.summary["optimizer"]: run.summary["test_accuracy"] for run in runs_in()}
+    assert scores.keys() == {"nadam", "slow_biases", "adam"} and min(scores.values()) > 0.85
+
+
+def test_the_first_release_s_tutorial_still_works():
+    save_files("compare-your-optimizer.md")
+    Path("myconf/optimizer").mkdir(parents=True)
+    Path("myconf/optimizer/signum.yaml").write_text("_target_: mine.Signum\nlr: 1e-3\nbeta: 0.9\n")
+    out = run_commands("""
+        bsbench train optimizer=custom optimizer._target_=mine.Signum optimizer.lr=1e-3 \\
+            +optimizer.beta=0.95 trainer.epochs=1
+        TUNE="dataset.val_fraction=0.2 trainer.epochs=10 output_dir=tuning"
+        bsbench train -m --config-dir myconf optimizer=signum,adam optimizer.lr=0.0003,0.003 $TUNE
+        bsbench report tuning
+        FINAL="seed=1,2,3 trainer.epochs=10 output_dir=final"
+        bsbench train -m --config-dir myconf optimizer=signum optimizer.lr=0.003 $FINAL
+        bsbench train -m optimizer=sgdm optimizer.lr=0.3 $FINAL
+        bsbench report final
+        cat final/report/tables/digits-mlp.tex
+    """)
     assert re.search(
         r"\\toprule.*signum & lr=0.003, beta=0.9 & 3 & (\\textbf{)?9\d\.\d\d", out, re.DOTALL
     )
