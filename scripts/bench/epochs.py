@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from bsbench.config.schema import Job
-from bsbench.launch.devices import prepare_process
+from bsbench.launch.devices import MALLOC_OPTIONS, prepare_process
 from bsbench.launch.job import run_job
+from bsbench.models.lstm import LanguageModel
 from bsbench.tasks import make_task
 from bsbench.training.methods import build_method
 from bsbench.training.world import World
@@ -51,6 +52,29 @@ def gpu_resnet_rows() -> Iterator[Comparison]:
 def ptb_rows() -> Iterator[Comparison]:
     times = _steps_against(usual_loops.ptb_plain, "model=lstm", "dataset.limit_train=5601", ON_CPU)
     yield Comparison("PTB LSTM step", "plain loop", *times)
+
+
+def trick_rows() -> Iterator[Comparison]:
+    """What two of our special cases gain, against the same code without them."""
+    resnet = job_for("optimizer=sgdm", "model=resnet34", "dataset.limit_train=256", ON_CPU).config
+    lstm = job_for("optimizer=sgd", "model=lstm", "dataset.limit_train=5601", ON_CPU).config
+    for work, baseline, without, config in (
+        ("ResNet-34 step, CPU", "bsbench with malloc's defaults", _with_plain_malloc, resnet),
+        ("PTB LSTM step", "bsbench with malloc's defaults", _with_plain_malloc, lstm),
+        ("PTB LSTM step", "bsbench with a linear decoder", _with_linear_decoder, lstm),
+    ):
+        times = interleave([partial(_training_pass, config), partial(without, config)], rounds=7)
+        yield Comparison(work, baseline, *times)
+
+
+def _with_plain_malloc(config: Any) -> Work:
+    MALLOC_OPTIONS.clear()
+    return _training_pass(config)
+
+
+def _with_linear_decoder(config: Any) -> Work:
+    LanguageModel._decode = lambda self, outputs: self.decoder(outputs)  # type: ignore[method-assign]
+    return _training_pass(config)
 
 
 def _steps_against(usual: Any, *overrides: str) -> list[list[float]]:
