@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 EXPERIMENTS := $(basename $(notdir $(wildcard conf/experiment/*.yaml)))
 
-.PHONY: install demo test lint bench $(EXPERIMENTS)
+.PHONY: install demo test lint bench results $(EXPERIMENTS)
 
 install: $(INSTALLED)
 
@@ -28,6 +28,10 @@ lint: install
 # Some suites only: make bench ARGS="step study"
 bench: install
 	$(BIN)/python -m scripts.bench $(ARGS)
+
+# Rebuilds the published tables and figures from results/logs.
+results: install
+	$(BIN)/python -m scripts.results
 
 # Scaled down: make bsadam-mnist ARGS="trainer.epochs=10 seed=0"
 $(EXPERIMENTS): install
