@@ -29,9 +29,9 @@ def test_notebook_example(bench):
 
 
 def follow(page, smaller=""):
-    """Save a page's files and run its commands, the last with `smaller`. Returns their output."""
+    """Save a page's files and run its commands, the first with `smaller`. Returns their output."""
     save_files(page)
-    return run_commands(f"{''.join(blocks(page, 'bash')).rstrip()} {smaller}")
+    return run_commands("".join(blocks(page, "bash")).replace("\n", f" {smaller}\n", 1))
 
 
 def save_files(page):
@@ -56,7 +56,7 @@ def run_commands(script):
 
 def test_compare_your_optimizer_page():
     out = follow("compare-your-optimizer.md", "compare.trials=4 compare.seeds=3 trainer.steps=40")
-    assert "Signum against tuned AdamW" in out
+    assert "Signum against tuned adamw" in out
     assert "Signum" in Path("results/runs/report/tables/comparison-offline.tex").read_text("utf-8")
 
 
@@ -88,7 +88,8 @@ def test_the_first_release_s_tutorial_still_works():
 
 
 def test_own_task_page():
-    assert "Test mae" in follow("own-task.md")
+    smaller = "dataset.limit_train=128 trainer.workers=0 trainer.eval_every=100"
+    assert "Test mae" in follow("own-task.md", smaller)
     assert min(run.summary["test_mae"] for run in runs_in()) < 0.05
 
 

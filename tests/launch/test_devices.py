@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from support import BOUNDS, config_of
+from support import BOUNDS, config_of, jobs_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -144,7 +144,8 @@ def test_fp32_is_not_tf32(monkeypatch):
         prepare_run(config_of(f"trainer.precision={precision}"), torch.device("cuda"))
         flags = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
         assert flags == (precision == "tf32",) * 2
-    assert revisions(config_of(""), "cuda")["cuda_revision"] > 1  # whose fp32 was partly TF32
+    [job] = jobs_of("")
+    assert revisions(job, "cuda")["cuda_revision"] > 1  # whose fp32 was partly TF32
 
 
 def test_cudnns_lstm_is_kept_out_of_autocast(toy_ptb, monkeypatch):

@@ -50,4 +50,5 @@ def test_experiment_runs_and_reports(name, bench, monkeypatch, toy_ptb):
     assert result.status == 0, result.err
     assert len(runs_in()) == count
     assert bench("report").status == 0
-    assert "The papers' claims" in Path("results/runs/report/report.md").read_text("utf-8")
+    claims = Path("results/runs/report/tables/claims.csv").read_text("utf-8")
+    assert "not run at the paper's scale" in claims and "reproduced" not in claims

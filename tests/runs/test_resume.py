@@ -14,6 +14,7 @@ from bsbench.runs import identity
 from bsbench.runs.folder import RunFolder
 
 SHORT = "optimizer=adam trainer.epochs=4"
+IN_TURN = "optimizer=torch.optim.NAdam"  # whose folds are not trained as a block
 
 
 def test_every_optimizer_resumes_exactly_in_a_new_process(bench, cut):
@@ -50,7 +51,7 @@ def test_resume_in_mid_epoch_with_dropout_and_a_carried_state(bench, cut, toy_pt
     [
         f"{BOUNDS} dataset.augment=true trainer.steps=30 trainer.eval_every=7",
         "optimizer=mpr+ trainer.steps=30 trainer.eval_every=7",
-        "dataset=iris dataset.folds=2 trainer.batch_size=8 optimizer=adam trainer.epochs=2",
+        f"dataset=iris dataset.folds=2 trainer.batch_size=8 {IN_TURN} trainer.epochs=2",
     ],
 )
 def test_resume_between_evaluations(bench, cut, line):
@@ -62,7 +63,7 @@ def test_resume_between_evaluations(bench, cut, line):
     "line, checkpoints",
     [
         ("optimizer=mpr+ simulations=3 dataset.block_size=7", 2),
-        ("optimizer=adam dataset.folds=3 trainer.batch_size=32 trainer.epochs=4", 7),
+        (f"{IN_TURN} dataset.folds=3 trainer.batch_size=32 trainer.epochs=4", 7),
     ],
 )
 def test_resume_inside_a_study(bench, cut, line, checkpoints):

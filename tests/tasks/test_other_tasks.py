@@ -123,4 +123,4 @@ def test_a_continuous_column_that_was_not_named_is_refused_with_both_ways_out(be
     assert "dataset.regression=true" in advice and "dataset.target" in advice
     prices.loc[3, "price"] = None
     prices.to_csv("t.csv", index=False)
-    assert "line 5 has no value" in bench.refusal(f"train {TABLE} dataset.regression=true")
+    assert "line 5 has no class or value" in bench.refusal(f"train {TABLE} dataset.regression=true")
