@@ -4,19 +4,21 @@ import inspect
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
 from bsbench import interrupts
-from bsbench.config.schema import CgConfig, Config
+from bsbench.config.schema import CgConfig, Config, Custom, MuonConfig
 from bsbench.errors import InputError
 from bsbench.optim import ConjugateGradient
 from bsbench.runs.folder import Row
 from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
 from bsbench.tasks.base import Batch, Sums, Task
 from bsbench.tasks.streaming import to_device
+from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
 from bsbench.training.checkpoint import State
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.objective import Objective, Tally
@@ -75,7 +77,10 @@ class MinibatchMethod:
         self.settings = config.optimizer
         self.create_graph = getattr(config.optimizer, "create_graph", False)
         self.has_modes = is_schedule_free(self.optimizer)
-        self.check_every = 1 if self.world.device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
+        device = self.world.device
+        self.check_every = 1 if device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
+        may_need_it = isinstance(config.optimizer, MuonConfig | Custom)
+        self.widening = ProductsInFloat32() if may_need_it and lacks_bfloat16(device) else None
 
         self.start_loss, self.evaluations = math.nan, 0
         self.batches: Iterator[Batch] | None = None
@@ -96,6 +101,8 @@ class MinibatchMethod:
         self.steps_tallied += 1
         if number == 0:
             self.start_loss = self.tally.means()["loss"]
+            if self.widening and not self.widening.was_needed:
+                self.widening = None  # it slows every other operation a little
         # Every rank has the same gradient, so all of them stop on the same step.
         if (number + 1) % self.check_every == 0 and not math.isfinite(self.norms.item()):
             return "diverged"
@@ -137,7 +144,8 @@ class MinibatchMethod:
         measured = self._gradient(batch)
         self.stopwatch.start()
         try:
-            self.optimizer.step()
+            with self.widening or nullcontext():
+                self.optimizer.step()
         except Exception as error:
             if measured[1].isfinite():  # otherwise it has diverged, which the caller will see
                 raise self._with_advice(error) from error.__cause__
@@ -198,6 +206,7 @@ class MinibatchMethod:
             "optimizer": self.optimizer.state_dict(),
             "scheduler": self.scheduler and self.scheduler.state_dict(),
             "evaluations": self.evaluations,
+            "widens": self.widening is not None,
             "tallied": [self.tally.targets, self.steps_tallied, self.norms.item()],
             "ranks": self.world.from_all(to_device(mine, torch.device("cpu"))),
         }
@@ -207,6 +216,7 @@ class MinibatchMethod:
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         self.evaluations = state["evaluations"]
+        self.widening = self.widening if state.get("widens") else None
         if "ranks" in state:  # format 1 saved between epochs, where none of this is needed
             targets, self.steps_tallied, norms = state["tallied"]
             self.resumed = state["ranks"][self.world.rank]
