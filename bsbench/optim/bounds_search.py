@@ -32,13 +32,14 @@ RUNG = 3  # from one trial's max_lr to the next
 MAX_TRIALS = 8  # keeps the whole search under 6% of a 125-epoch CIFAR run
 PROBE_STEPS_PER_TRIAL_STEP = 6
 MIN_TRIAL_STEPS = 20
+OPENING = 1 / 8  # of a trial's steps
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
 TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
 MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
 # A run of n trials' lengths gets the best trial's rate times BOLDNESS / n^DECLINE, as fitted to
 # the development tasks of scripts/regret.
-BOLDNESS, DECLINE, MAX_DIVISOR = 1.3, 0.6, 4.5
+BOLDNESS, DECLINE, MAX_DIVISOR = 1.6, 0.75, 4.5
 SCOUTED_RUNGS = 4  # so many are tried upwards, although the loss does not improve
 MAX_HELD_OUT = 2000  # examples
 
@@ -201,9 +202,8 @@ def search_bounds(
         first = found.reading
 
     def run_trial(rung: float) -> Trial:
-        held_for = max(round(steps_per_epoch * steps / total_steps), 1)
         max_lr = three_digits(first * RUNG**rung)
-        found.trials.append(_trial(fresh(), max_lr, steps, options | {"steps_per_epoch": held_for}))
+        found.trials.append(_trial(fresh(), max_lr, steps, total_steps, steps_per_epoch, options))
         found.steps += found.trials[-1].steps
         return found.trials[-1]
 
@@ -243,7 +243,9 @@ class _Ladder:
         if first_may_stand and rung < 0 and all(map(self._is_sound, map(self.rungs.get, (0, 1)))):
             rung = 0
         candidate = self.rungs[int(rung)] if rung in self.rungs else self.run_trial(rung)
-        if self._is_sound(candidate):
+        # A trial that was merely slow will catch up in a run that is a rung's factor longer.
+        catches_up = rung < best and self.lengths >= RUNG and self.found.has_learnt(candidate)
+        if self._is_sound(candidate) or catches_up:
             return candidate
         # What is left is a narrow ridge, which is worth the risk only if it really learnt.
         learnt_well = self.found.has_learnt(self.rungs[best], share=0.5)
@@ -308,16 +310,35 @@ def _probe(network: FreshNetwork, ramp: Sequence[float], weight_decay: float) ->
     return losses
 
 
-def _trial(network: FreshNetwork, max_lr: float, steps: int, options: dict[str, Any]) -> Trial:
-    """A whole run in small: all three phases."""
+def _trial(
+    network: FreshNetwork,
+    max_lr: float,
+    steps: int,
+    total_steps: int,
+    steps_per_epoch: int,
+    options: dict[str, Any],
+) -> Trial:
+    """A whole run in small: the real run's first steps, and then all three phases, compressed.
+
+    Without that opening, the faster rise of the rate can kill a network that the run would not.
+    """
     min_lr = three_digits(max_lr / BOUND_RATIO)
-    bsadam = Bsadam(network.weights, min_lr=min_lr, max_lr=max_lr, total_steps=steps, **options)
+
+    def bsadam(length: int) -> Bsadam:
+        held_for = max(round(steps_per_epoch * length / total_steps), 1)
+        schedule = {"total_steps": length, "steps_per_epoch": held_for}
+        # An optimizer writes its settings into the groups that it is given.
+        weights = [dict(each) if isinstance(each, dict) else each for each in network.weights]
+        return Bsadam(weights, min_lr=min_lr, max_lr=max_lr, **schedule, **options)
+
+    opening_steps = round(OPENING * steps) if total_steps > steps else 0
+    opening, rest = bsadam(total_steps), bsadam(steps - opening_steps)
     losses: list[float] = []
     for loss in itertools.islice(network.losses, steps):
         losses.append(loss)
         if _has_grown(loss, losses[0], BLOWN_UP):
             return Trial(min_lr, max_lr, len(losses), math.inf, math.inf)
-        bsadam.step()
+        (opening if len(losses) <= opening_steps else rest).step()
     train, held_out = statistics.fmean(losses[-steps // 5 :]), network.held_out_loss()
     if not math.isfinite(held_out):
         train = held_out = math.inf
