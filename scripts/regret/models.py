@@ -77,3 +77,17 @@ def group_norm_cnn(num_classes: int, width: int = 16) -> nn.Module:
     for inputs in 1, width:
         stack += [nn.Conv2d(inputs, width, 3), nn.GroupNorm(4, width), nn.SiLU()]
     return nn.Sequential(*stack, nn.Flatten(), nn.Linear(16 * width, num_classes))
+
+
+class Mixer(nn.Module):
+    def __init__(self, num_classes: int, width: int = 24) -> None:
+        super().__init__()
+
+        def mixing(size: int) -> nn.Module:
+            return Residual(nn.LayerNorm(size), nn.Linear(size, 32), nn.GELU(), nn.Linear(32, size))
+
+        self.rows, self.head = nn.Linear(8, width), nn.Linear(width, num_classes)
+        self.across, self.within = mixing(8), mixing(width)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.within(self.across(self.rows(images[:, 0]).mT).mT).mean(1))

@@ -35,9 +35,6 @@ DEVELOPMENT = {
     "optimizer.weight_decay=1e-3",
     "Rings, rare class, logistic units, batch 16": f"{TABLE}/rings.csv trainer.batch_size=16 "
     "model.activation=logistic model.hidden=[32] trainer.epochs=60",
-}
-# These were written once the rule was frozen.
-LATER = {
     "GRU over rows of pixels, batch 32": f"{DIGITS} {OWN_MODEL}.RowGru trainer.batch_size=32 "
     "trainer.epochs=15",
     "Parity of three among ten, tanh, batch 64": f"{TABLE}/parity.csv {OWN_MODEL}.tanh_mlp "
@@ -47,12 +44,24 @@ LATER = {
     "yeast, two ReLU layers, batch 32": "dataset=yeast dataset.folds=2 dataset.val_fraction=0.5 "
     "model.activation=relu model.hidden=[32,32] trainer.batch_size=32 trainer.epochs=40",
 }
+# These were written once the rule was frozen.
+LATER = {
+    "Mixer of rows and columns, batch 48": f"{DIGITS} {OWN_MODEL}.Mixer trainer.batch_size=48 "
+    "trainer.epochs=25",
+    "diabetes, batch 16, weight decay": "dataset=diabetes dataset.folds=2 dataset.val_fraction=0.5 "
+    "trainer.batch_size=16 trainer.epochs=50 optimizer.weight_decay=1e-5",
+    "Checkerboard, three ReLU layers, batch 100": f"{TABLE}/checkerboard.csv "
+    "model.hidden=[32,32,32] trainer.batch_size=100 trainer.epochs=200",
+    "Two-layer LSTM, short windows, dropout": "dataset=text dataset.path={data}/chain "
+    "model.layers=2 model.units=24 model.dropout=0.2 dataset.window=5 trainer.batch_size=32 "
+    "trainer.epochs=8",
+}
 TASKS = DEVELOPMENT | LATER
 
 
 def write_data(folder: Path) -> None:
     (folder / "chain").mkdir(parents=True, exist_ok=True)
-    for make in _traits, _noisy, _wide, _rings, _parity:
+    for make in _traits, _noisy, _wide, _rings, _parity, _checkerboard:
         features, labels = make(np.random.default_rng(0))
         table = pd.DataFrame(features).add_prefix("x").round(3).assign(kind=labels)
         table.to_csv(folder / f"{make.__name__[1:]}.csv", index=False)
@@ -97,6 +106,12 @@ def _parity(random: np.random.Generator) -> tuple[NDArray, NDArray]:
     """Whether an odd number of the first three of ten noisy signs are positive."""
     signs = random.choice([-1, 1], size=(5000, 10))
     return signs + random.normal(0, 0.3, signs.shape), (signs[:, :3] > 0).sum(1) % 2
+
+
+def _checkerboard(random: np.random.Generator) -> tuple[NDArray, NDArray]:
+    """The colour of a point on a board of four squares by four."""
+    points = random.uniform(0, 4, size=(6000, 2))
+    return points, points.astype(int).sum(1) % 2
 
 
 def _chain(random: np.random.Generator, length: int) -> NDArray:
