@@ -66,22 +66,23 @@ def test_own_code_page():
     assert scores.keys() == {"nadam", "slow_biases", "adam"} and min(scores.values()) > 0.85
 
 
-def test_the_first_release_s_tutorial_still_works():
+def test_the_first_release_s_tutorial_still_works(bench):
     save_files("compare-your-optimizer.md")
     Path("myconf/optimizer").mkdir(parents=True)
     Path("myconf/optimizer/signum.yaml").write_text("_target_: mine.Signum\nlr: 1e-3\nbeta: 0.9\n")
-    out = run_commands("""
-        bsbench train optimizer=custom optimizer._target_=mine.Signum optimizer.lr=1e-3 \\
-            +optimizer.beta=0.95 trainer.epochs=1
-        TUNE="dataset.val_fraction=0.2 trainer.epochs=10 output_dir=tuning"
-        bsbench train -m --config-dir myconf optimizer=signum,adam optimizer.lr=0.0003,0.003 $TUNE
-        bsbench report tuning
-        FINAL="seed=1,2,3 trainer.epochs=10 output_dir=final"
-        bsbench train -m --config-dir myconf optimizer=signum optimizer.lr=0.003 $FINAL
-        bsbench train -m optimizer=sgdm optimizer.lr=0.3 $FINAL
-        bsbench report final
-        cat final/report/tables/digits-mlp.tex
-    """)
+    tune = "dataset.val_fraction=0.2 trainer.epochs=10 output_dir=tuning"
+    final = "seed=1,2,3 trainer.epochs=10 output_dir=final"
+    for line in (
+        "train optimizer=custom optimizer._target_=mine.Signum optimizer.lr=1e-3 "
+        "+optimizer.beta=0.95 trainer.epochs=1",
+        f"train -m --config-dir myconf optimizer=signum,adam optimizer.lr=0.0003,0.003 {tune}",
+        "report tuning",
+        f"train -m --config-dir myconf optimizer=signum optimizer.lr=0.003 {final}",
+        f"train -m optimizer=sgdm optimizer.lr=0.3 {final}",
+        "report final",
+    ):
+        assert bench(line).status == 0, line
+    out = Path("final/report/tables/digits-mlp.tex").read_text("utf-8")
     assert re.search(
         r"\\toprule.*signum & lr=0.003, beta=0.9 & 3 & (\\textbf{)?9\d\.\d\d", out, re.DOTALL
     )

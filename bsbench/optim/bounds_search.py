@@ -35,6 +35,8 @@ MIN_TRIAL_STEPS = 20
 OPENING = 1 / 8  # of a trial's steps
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
+BY_HEART = 0.001  # of the first loss
+LEVEL = 0.01  # neighbouring trials whose training losses differ by less are on one plateau
 TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
 MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
 # A run of n trials' lengths gets the best trial's rate times BOLDNESS / n^DECLINE, as fitted to
@@ -235,7 +237,7 @@ class _Ladder:
             return None
         # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
         divisor = min(self.lengths**DECLINE / BOLDNESS, MAX_DIVISOR)
-        rung = self._vertex(best) - math.log(divisor, RUNG)
+        rung = min(self._vertex(best) - math.log(divisor, RUNG), max(self.rungs) - 1)
         at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
         if at_cliff:
             rung = min(rung, best - 1)
@@ -252,17 +254,32 @@ class _Ladder:
         return self.rungs[best] if learnt_well or not at_cliff else None
 
     @property
+    def _contenders(self) -> list[int]:
+        learnt = [rung for rung, trial in self.rungs.items() if self.found.has_learnt(trial)]
+        # Once the data is known by heart, a higher rate buys only confidence, until it diverges.
+        by_heart = BY_HEART * self.found.start_loss
+        top = min((r for r in learnt if 0 <= self.rungs[r].train_loss < by_heart), default=math.inf)
+        return sorted(rung for rung in learnt if rung <= top and not self._has_stalled(rung))
+
+    def _has_stalled(self, rung: int) -> bool:
+        """On a plateau that a higher rate gets past. Its held-out loss then says nothing."""
+        losses = {other: trial.train_loss for other, trial in self.rungs.items()}
+        own = losses.pop(rung)
+        gains = {other: own - loss for other, loss in losses.items()}
+        is_level = any(abs(gains.get(rung + s, math.inf)) < LEVEL * abs(own) for s in (-1, 1))
+        return is_level and any(g > LEARNT * abs(own) for r, g in gains.items() if r > rung)
+
+    @property
     def _least(self) -> float:
-        return min(t.held_out_loss for t in self.rungs.values() if self.found.has_learnt(t))
+        return min(self.rungs[rung].held_out_loss for rung in self._contenders)
 
     def _ties(self) -> list[int]:
-        """The rungs that learnt, and whose held-out loss is as good as the least."""
-        learnt = [rung for rung, trial in self.rungs.items() if self.found.has_learnt(trial)]
-        if not learnt:
+        """The contenders whose held-out loss is as good as the least."""
+        if not self._contenders:
             return []
         fall = abs(self.found.start_loss - self._least)
         limit = self._least + TIE * min(self.lengths, MAX_LENGTHS) * fall
-        return sorted(rung for rung in learnt if self.rungs[rung].held_out_loss <= limit)
+        return [rung for rung in self._contenders if self.rungs[rung].held_out_loss <= limit]
 
     def _best(self) -> int | None:
         return min(self._ties(), default=None)

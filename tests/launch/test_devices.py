@@ -71,6 +71,7 @@ METHODS = [BOUNDS, "optimizer=sgdm trainer.clip_norm=1", "optimizer=muon", "opti
 def test_no_tensor_is_on_the_wrong_device(toy_ptb, monkeypatch, model, method):
     monkeypatch.setattr("bsbench.models.resnet.STAGES", ((16, 1), (32, 1)))
     monkeypatch.setattr("bsbench.models.densenet.BLOCKS", (1, 1))
+    monkeypatch.setattr("bsbench.optim.line_search.MAX_TRIALS", 2)  # no step is ever accepted
     data = {"lstm": toy_ptb, "transformer": "dataset=ptb"}.get(model, "dataset=digits")
     config = config_of(f"{data} model={model} {method} {TINY}")
     with Strict():

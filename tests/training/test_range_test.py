@@ -95,23 +95,35 @@ def test_one_bound_settles_the_other_without_a_probe(bench, bound):
 
 
 @pytest.mark.parametrize(
-    "task, least",
+    "task, seed, least",
     [
-        ("MLP, batch 512", 0.945),
-        ("Table that can be memorised", 0.98),
-        ("Table with noisy classes", 0.69),
-        ("ecoli, logistic units, full batch", 0.83),
+        ("MLP, batch 512", 0, 0.945),
+        ("Table that can be memorised", 0, 0.98),
+        ("Table with noisy classes", 0, 0.69),
+        ("ecoli, logistic units, full batch", 0, 0.83),
+        ("yeast, two ReLU layers, batch 32", 1, 0.535),  # a steep start kills it
+        # Low rates stall on a plateau.
+        pytest.param("diabetes, batch 16, weight decay", 2, 0.748, marks=pytest.mark.real_data),
     ],
 )
-def test_tasks_that_mislead_a_probe(bench, task, least):
+def test_tasks_that_mislead_a_probe(bench, task, seed, least):
     """`least` is two points under the best on a grid."""
     write_data(Path("made-up"))
-    run = bench.train(TASKS[task].format(data="made-up"))
+    run = bench.train(f"{TASKS[task].format(data='made-up')} seed={seed}")
     assert run.summary["val_accuracy"] > least
     trials = run.table("range_trials.csv")
     [chosen] = trials[trials.chosen == 1].itertuples()
     assert chosen.max_lr == run.summary["max_lr"]
     assert not np.isinf(trials[trials.max_lr < 2.9 * chosen.max_lr].train_loss).any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_table_that_is_learnt_by_heart_does_not_raise_the_bounds(bench, seed):
+    """Its held-out loss falls with the rate, up to rates at which other folds diverge."""
+    write_data(Path("made-up"))
+    pd.read_csv("made-up/traits.csv")[:100].to_csv("few.csv", index=False)
+    summary = bench.train(f"dataset=csv dataset.path=few.csv seed={seed}").summary
+    assert summary["max_lr"] < 8 and summary["test_accuracy"] > 0.95
 
 
 def test_no_bounds_is_a_result(bench):
