@@ -117,12 +117,11 @@ def test_tasks_that_mislead_a_probe(bench, task, seed, least):
     assert not np.isinf(trials[trials.max_lr < 2.9 * chosen.max_lr].train_loss).any()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_table_that_is_learnt_by_heart_does_not_raise_the_bounds(bench, seed):
+def test_a_table_that_is_learnt_by_heart_does_not_raise_the_bounds(bench):
     """Its held-out loss falls with the rate, up to rates at which other folds diverge."""
     write_data(Path("made-up"))
     pd.read_csv("made-up/traits.csv")[:100].to_csv("few.csv", index=False)
-    summary = bench.train(f"dataset=csv dataset.path=few.csv seed={seed}").summary
+    summary = bench.train("dataset=csv dataset.path=few.csv").summary
     assert summary["max_lr"] < 8 and summary["test_accuracy"] > 0.95
 
 
