@@ -237,9 +237,9 @@ class _Ladder:
             return None
         # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
         divisor = min(self.lengths**DECLINE / BOLDNESS, MAX_DIVISOR)
-        rung = min(self._vertex(best) - math.log(divisor, RUNG), max(self.rungs) - 1)
+        rung = min(self._vertex(best) - math.log(divisor, RUNG), max(self._contenders))
         at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
-        if at_cliff:
+        if at_cliff or best == max(self.rungs):  # the cliff may be just past the last trial
             rung = min(rung, best - 1)
         # Short trials favour what pays soon, which on a deep network is far too low a rate.
         if first_may_stand and rung < 0 and all(map(self._is_sound, map(self.rungs.get, (0, 1)))):
