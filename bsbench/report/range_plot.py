@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from bsbench.report.style import log_axis
 from bsbench.runs.folder import RunFolder
 
 CHOSEN, OTHER = "#D55E00", "#0072B2"
@@ -16,22 +17,18 @@ def range_figure(folder: RunFolder, title: str) -> Figure:
     figure = Figure(figsize=(8, 3.8), layout="constrained")
     figure.suptitle(title, fontsize=10)
     has_trials = folder.range_trials.exists()
-    panels = figure.subplots(1, 1 + has_trials, squeeze=False, sharey=True)[0]
+    panels = figure.subplots(1, 1 + has_trials, squeeze=False)[0]
     curve = _read(folder.range_test)
     curve = curve[np.isfinite(curve["loss"])]
     panels[0].plot(curve["lr"], curve["loss"], color="0.55", linewidth=0.7, label="batch loss")
     panels[0].set_xscale("log")
     panels[0].set(title="The probe: SGD at a rising rate", xlabel="learning rate", ylabel="loss")
-    shown = curve["loss"]
-    if has_trials:
-        trials = _read(folder.range_trials)
-        shown = np.concatenate([shown, trials["train_loss"], trials["held_out_loss"]])
     top = np.inf
     if len(curve):  # the blow-up would flatten everything else
-        low, top = np.nanmin(shown), curve["loss"][0] + abs(curve["loss"][0]) / 2
+        low, top = curve["loss"].min(), curve["loss"][0] + abs(curve["loss"][0]) / 2
         panels[0].set_ylim(low - 0.05 * (top - low) - 1e-12, top)
     if has_trials:
-        _draw_trials(panels[1], trials, top)
+        _draw_trials(panels[1], _read(folder.range_trials), top)
     for axes in panels:
         axes.grid(alpha=0.3)
         axes.title.set_fontsize(9)
@@ -41,9 +38,14 @@ def range_figure(folder: RunFolder, title: str) -> Figure:
 
 def _draw_trials(axes: Axes, trials: np.ndarray, top: float) -> None:
     rates = trials["max_lr"]
-    axes.plot(rates, trials["train_loss"], "o--", ms=4, color="0.3", label="training loss")
-    axes.plot(rates, trials["held_out_loss"], "o-", ms=4, color=OTHER, label="held-out loss")
-    if len(failed := rates[~(trials["held_out_loss"] < top)]):
+    train, held_out = (
+        np.where(trials[name] < top, trials[name], np.nan)
+        for name in ("train_loss", "held_out_loss")
+    )
+    axes.plot(rates, train, "o--", ms=4, color="0.3", label="training loss")
+    axes.plot(rates, held_out, "o-", ms=4, color=OTHER, label="held-out loss")
+    log_axis(axes.yaxis, [train, held_out])
+    if len(failed := rates[np.isnan(held_out)]):
         along_top = np.full(len(failed), 0.96)
         place = axes.get_xaxis_transform()
         axes.plot(failed, along_top, "x", color="black", transform=place, label="blew up")

@@ -12,14 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, StrMethodFormatter
 from numpy.typing import ArrayLike
 
-# Okabe and Ito's palette, and then Paul Tol's muted one.
+# Okabe and Ito's palette, and then Paul Tol's.
 COLOURS = {
     "bsadam": "#D55E00",
     "adamw": "#0072B2",
-    "sgdm": "#E69F00",
-    "adam": "#009E73",
+    "sgdm": "#009E73",
+    "adam": "#56B4E9",
     "muon": "#CC79A7",
-    "adagrad": "#56B4E9",
+    "adagrad": "#DDAA33",
     "rmsprop": "#999933",
     "nesterov": "#882255",
     "sgd": "#332288",
