@@ -18,6 +18,7 @@ demo: install
 	$(BIN)/bsbench report results/runs/demo
 
 test: install
+	$(BIN)/python -m compileall -q bsbench
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: install

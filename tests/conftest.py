@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 import sys
@@ -8,6 +9,7 @@ import pytest
 import torch
 from support import Bench, runs_in
 
+from bsbench.config.compose import Composer
 from bsbench.custom import fingerprint, opened_files, targets
 from bsbench.data.catalog import READERS, own_sources, read_source
 from bsbench.data.sources import Source
@@ -26,6 +28,22 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
         if "real_data" in item.keywords and not os.getenv("BSBENCH_TEST_DATA"):
             item.add_marker(pytest.mark.skip(reason="needs $BSBENCH_TEST_DATA"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quicker():
+    """Hydra composes each choice of our own options once, as it does within a sweep."""
+
+    def sharing(composer, config_dir=None):
+        start(composer, config_dir)
+        if config_dir is None:
+            composer._bases = bases
+
+    start, bases = Composer.__init__, {}
+    gc.freeze()  # or every collection would go through all of torch
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Composer, "__init__", sharing)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,7 @@ from bsbench.seeds import aside, derive_seed, random_state, restore_random_state
 from bsbench.tasks.base import Batch, Sums, Task
 from bsbench.tasks.streaming import to_device
 from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
-from bsbench.training.checkpoint import State
+from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.objective import Objective, Tally
 from bsbench.training.optimizers import build_optimizer
@@ -212,7 +212,7 @@ class MinibatchMethod:
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.optimizer.load_state_dict(state["optimizer"])
+        restore_optimizer(self.optimizer, state["optimizer"])
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         self.evaluations = state["evaluations"]

@@ -33,7 +33,7 @@ def test_identical_optimizers_seldom_give_a_winner(seeds, rows, accuracy):
     for _ in range(1000):
         [task] = make_tasks([run(name, seed) for name in "ab" for seed in range(seeds)])
         wins += conclusion(task).winner is not None
-    assert 0 <= wins <= 50 + 14 * (rows > 1000)  # where no floor helps, the simulation's own noise
+    assert wins <= 50 + 14 * (rows > 1000)  # where no floor helps, the simulation's own noise
 
 
 def test_seeds_that_agree_by_chance_are_no_evidence(bench):

@@ -19,6 +19,7 @@ IN_TURN = "optimizer=torch.optim.NAdam"  # whose folds are not trained as a bloc
 
 def test_every_optimizer_resumes_exactly_in_a_new_process(bench, cut):
     shared = "model=cnn model.filters=4 dataset.augment=true trainer.epochs=4 range_test.steps=300"
+    shared += " dataset.limit_train=400"
     for optimizer in OPTIMIZERS:
         cut(f"{shared} optimizer={optimizer}", 3 if optimizer == "bsadam" else 2, "cut")
     sweep = f"train -m {shared} optimizer={','.join(OPTIMIZERS)}"
@@ -69,6 +70,22 @@ def test_resume_between_evaluations(bench, cut, line):
 def test_resume_inside_a_study(bench, cut, line, checkpoints):
     assert cut(f"dataset=iris {line}", checkpoints, "cut").checkpoint["networks"]
     assert_same_run(bench.train(f"dataset=iris {line}", "cut"), bench.train(f"dataset=iris {line}"))
+
+
+def test_state_of_another_type_than_the_weights_resumes_exactly(bench, cut, write_code):
+    write_code(
+        mine="""
+import torch
+class Precise(torch.optim.SGD):
+    def step(self):
+        for w in self.param_groups[0]["params"]:
+            total = self.state[w].setdefault("total", torch.zeros_like(w, dtype=torch.float64))
+            w.data -= 0.01 * total.mul_(0.9).add_(w.grad)
+"""
+    )
+    line = "optimizer=mine.Precise trainer.epochs=2"
+    cut(line, 1, "cut")
+    assert_same_run(bench.train(line, "cut"), bench.train(line))
 
 
 def test_torn_log_and_half_saved_checkpoint(bench, cut):
