@@ -343,7 +343,7 @@ def _trial(
 
     def bsadam(length: int) -> Bsadam:
         held_for = max(round(steps_per_epoch * length / total_steps), 1)
-        schedule = {"total_steps": length, "steps_per_epoch": held_for}
+        schedule: dict[str, Any] = {"total_steps": length, "steps_per_epoch": held_for}
         # An optimizer writes its settings into the groups that it is given.
         weights = [dict(each) if isinstance(each, dict) else each for each in network.weights]
         return Bsadam(weights, min_lr=min_lr, max_lr=max_lr, **schedule, **options)
