@@ -66,8 +66,9 @@ def test_own_code_page():
     assert scores.keys() == {"nadam", "slow_biases", "adam"} and min(scores.values()) > 0.85
 
 
-def test_the_first_release_s_tutorial_still_works(bench):
-    save_files("compare-your-optimizer.md")
+def test_the_first_release_s_tutorial_still_works(bench, write_code):
+    [signum] = blocks("compare-your-optimizer.md", "python")
+    write_code(mine=signum)
     Path("myconf/optimizer").mkdir(parents=True)
     Path("myconf/optimizer/signum.yaml").write_text("_target_: mine.Signum\nlr: 1e-3\nbeta: 0.9\n")
     tune = "dataset.val_fraction=0.2 trainer.epochs=10 output_dir=tuning"

@@ -120,8 +120,8 @@ def test_cfg_prints_the_resolved_config_and_runs_nothing(bench):
     assert not runs_in()
 
 
-def test_examples_in_the_help_are_valid(bench):
-    Path("mine.py").write_text("from torch.optim import SGD as Signum\nclass Sine: ...\n")
+def test_examples_in_the_help_are_valid(bench, write_code):
+    write_code(mine="from torch.optim import SGD as Signum\nclass Sine: ...\n")
     lines = (usage.TRAIN + usage.RANGE_TEST).splitlines()
     examples = [line.removeprefix("  bsbench ") for line in lines if line.startswith("  bsbench ")]
     for example in examples:
