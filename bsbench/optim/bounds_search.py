@@ -263,11 +263,11 @@ class _Ladder:
 
     def _has_stalled(self, rung: int) -> bool:
         """On a plateau that a higher rate gets past. Its held-out loss then says nothing."""
-        losses = {other: trial.train_loss for other, trial in self.rungs.items()}
-        own = losses.pop(rung)
-        gains = {other: own - loss for other, loss in losses.items()}
-        is_level = any(abs(gains.get(rung + s, math.inf)) < LEVEL * abs(own) for s in (-1, 1))
-        return is_level and any(g > LEARNT * abs(own) for r, g in gains.items() if r > rung)
+        own = self.rungs[rung].train_loss
+        beside = [t.train_loss for other, t in self.rungs.items() if abs(other - rung) == 1]
+        above = [t.train_loss for other, t in self.rungs.items() if other > rung]
+        is_level = any(abs(own - loss) < LEVEL * abs(own) for loss in beside)
+        return is_level and any(own - loss > LEARNT * abs(own) for loss in above)
 
     @property
     def _least(self) -> float:
