@@ -44,7 +44,7 @@ DEVELOPMENT = {
     "yeast, two ReLU layers, batch 32": "dataset=yeast dataset.folds=2 dataset.val_fraction=0.5 "
     "model.activation=relu model.hidden=[32,32] trainer.batch_size=32 trainer.epochs=40",
 }
-# These were written once the rule was frozen.
+# These were written afterwards. docs/bsadam.md says how they first came out.
 LATER = {
     "Mixer of rows and columns, batch 48": f"{DIGITS} {OWN_MODEL}.Mixer trainer.batch_size=48 "
     "trainer.epochs=25",
