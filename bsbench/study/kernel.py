@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CHUNK = 704  # patterns at a time: few enough for the cache, and no power of two
+NARROW = 16  # with no more units or inputs than this, BLAS copies for as long as it multiplies
 # The losses: of logistic outputs against one-hot targets, of logits, and of one linear output.
 SQUARED_LOGISTIC, CROSS_ENTROPY, SQUARED = range(3)
 
@@ -19,6 +20,7 @@ SQUARED_LOGISTIC, CROSS_ENTROPY, SQUARED = range(3)
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "error_model": "numpy"}
 exact = numba.njit(fastmath={"contract"}, **_OPTIONS)
 any_order = numba.njit(fastmath={"contract", "reassoc"}, **_OPTIONS)
+inlined = numba.njit(inline="always")
 
 LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # the first times k is exact
 TO_EXPONENT = 1.5 * 2.0**52 + 1023  # adding it rounds, and leaves an exponent in the lowest bits
@@ -169,11 +171,8 @@ def _forward(network: Network, inputs: NDArray, weights: NDArray, scratch: NDArr
         fan_in, units = network.widths[layer], network.widths[layer + 1]
         biases = start + units * fan_in
         totals = scratch[layer, : units * count].reshape(units, count)
-        np.dot(weights[start:biases].reshape(units, fan_in), inputs, totals)
-        for unit in range(units):
-            bias = weights[biases + unit]
-            for p in range(count):
-                totals[unit, p] += bias
+        matrix = weights[start:biases].reshape(units, fan_in)
+        _weighted_sums(matrix, inputs, weights[biases : biases + units], totals)
         if layer < layers - 1:
             _activate(scratch[layer, : units * count], network.is_relu)
         inputs, start = totals, biases + units
@@ -263,7 +262,7 @@ def _backward(
         biases = end - units
         end = biases - units * fan_in
         below = scratch[layer - 1, : fan_in * count].reshape(fan_in, count) if layer else inputs
-        np.dot(deltas, below.T, gradient[end:biases].reshape(units, fan_in))
+        _dot_products(deltas, below, gradient[end:biases].reshape(units, fan_in))
         for unit in range(units):
             total = deltas.dtype.type(0)
             for p in range(count):
@@ -272,7 +271,7 @@ def _backward(
         if layer:  # the activations are replaced by their deltas
             back, outputs = scratch[-2, : fan_in * count], scratch[layer - 1, : fan_in * count]
             matrix = weights[end:biases].reshape(units, fan_in)
-            np.dot(matrix.T, deltas, back.reshape(fan_in, count))
+            _weighted_sums(matrix.T, deltas, weights[:0], back.reshape(fan_in, count))
             if network.is_relu:
                 for place in range(len(back)):
                     outputs[place] = back[place] if outputs[place] > 0 else 0
@@ -281,3 +280,77 @@ def _backward(
                     outputs[place] = back[place] * outputs[place] * (1 - outputs[place])
             deltas = below
     return size
+
+
+@any_order
+def _weighted_sums(matrix: NDArray, rows: NDArray, biases: NDArray, out: NDArray) -> None:
+    """`matrix @ rows`, plus the biases if there are any. Two by four weights fill the registers."""
+    (units, inputs), count, zero = matrix.shape, rows.shape[1], matrix.dtype.type(0)
+    if units == 1 or min(units, inputs) > NARROW:
+        np.dot(matrix, rows, out)
+        for unit in range(len(biases)):
+            bias = biases[unit]
+            for p in range(count):
+                out[unit, p] += bias
+        return
+    for pair in range(0, units, 2):
+        unit = min(pair, units - 2)  # of an odd number, one is done twice
+        one, two = out[unit], out[unit + 1]
+        biased = (biases[unit], biases[unit + 1]) if len(biases) else (zero, zero)
+        for p in range(count):
+            one[p], two[p] = biased
+        for first in range(0, inputs, 4):
+            w, x, y, z = _four_rows(rows, first)
+            a, b, c, d = _four_weights(matrix, unit, first)
+            e, f, g, h = _four_weights(matrix, unit + 1, first)
+            for p in range(count):
+                one[p], two[p] = (
+                    one[p] + a * w[p] + b * x[p] + c * y[p] + d * z[p],
+                    two[p] + e * w[p] + f * x[p] + g * y[p] + h * z[p],
+                )
+
+
+@any_order
+def _dot_products(deltas: NDArray, rows: NDArray, out: NDArray) -> None:
+    """`deltas @ rows.T`, two by four at a time."""
+    units, inputs = out.shape
+    if min(units, inputs) > NARROW:
+        np.dot(deltas, rows.T, out)
+        return
+    for unit in range(0, units, 2):
+        other = min(unit + 1, units - 1)
+        one, two = deltas[unit], deltas[other]
+        for first in range(0, inputs, 4):
+            w, x, y, z = _four_rows(rows, first)
+            a = b = c = d = e = f = g = h = out.dtype.type(0)
+            for p in range(len(one)):
+                a, e = a + one[p] * w[p], e + two[p] * w[p]
+                b, f = b + one[p] * x[p], f + two[p] * x[p]
+                c, g = c + one[p] * y[p], g + two[p] * y[p]
+                d, h = d + one[p] * z[p], h + two[p] * z[p]
+            for n in range(min(4, inputs - first)):
+                out[unit, first + n], out[other, first + n] = (a, b, c, d)[n], (e, f, g, h)[n]
+
+
+@inlined
+def _four_rows(rows: NDArray, first: int) -> tuple[NDArray, ...]:
+    """Past the end, the last again."""
+    last = len(rows) - 1
+    return (
+        rows[first],
+        rows[min(first + 1, last)],
+        rows[min(first + 2, last)],
+        rows[min(first + 3, last)],
+    )
+
+
+@inlined
+def _four_weights(matrix: NDArray, unit: int, first: int) -> tuple[float, ...]:
+    """Past the end, zeros."""
+    left, zero = matrix.shape[1] - first, matrix.dtype.type(0)
+    return (
+        matrix[unit, first],
+        matrix[unit, first + 1] if left > 1 else zero,
+        matrix[unit, first + 2] if left > 2 else zero,
+        matrix[unit, first + 3] if left > 3 else zero,
+    )

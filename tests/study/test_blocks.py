@@ -40,7 +40,8 @@ def test_exp_and_logistic_agree_with_the_library():
 
 
 @pytest.mark.parametrize(
-    "shape", ["[]", "[5] model.activation=relu", "[4,3] model.activation=logistic"]
+    "shape",  # the last has layers on both sides of NARROW, and a lone unit
+    ["[]", "[5] model.activation=relu", "[4,3] model.activation=logistic", "[19,18,1,7]"],
 )
 @pytest.mark.parametrize("data", ["dataset=yeast", CLASSES, NUMBERS])
 def test_kernel_equals_autograd(data, shape):
