@@ -21,13 +21,4 @@ class LanguageModel(nn.Module):
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """[time, stream] tokens to [time, stream, word] logits, and the next window's state."""
         outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), state)
-        return self._decode(self.dropout(outputs)), (hidden.detach(), cell.detach())
-
-    def _decode(self, outputs: Tensor) -> Tensor:
-        if not outputs.is_cpu:
-            return self.decoder(outputs)
-        # The same product as a 1×1 convolution, which torch gives to oneDNN. This layer is most of
-        # a step's work, and on AMD processors oneDNN is nearly twice as fast as torch's BLAS.
-        maps = outputs[:, None].permute(0, 3, 1, 2)  # [time, unit, 1, stream], channels last
-        logits = nn.functional.conv2d(maps, self.decoder.weight[..., None, None], self.decoder.bias)
-        return logits.permute(0, 2, 3, 1).flatten(1, 2)
+        return self.decoder(self.dropout(outputs)), (hidden.detach(), cell.detach())

@@ -6,15 +6,16 @@ import re
 from typing import Any
 
 from bsbench.config.roles import Settings, deciding_settings, default_of, role_of
-from bsbench.config.schema import BsadamConfig, CgConfig, Config, Job, Role, TableData
+from bsbench.config.schema import BsadamConfig, CgConfig, Config, Job, Lstm, Role, TableData
 
 # Raise a part's number with any change to it that changes results, even in the last digit.
 # Only the runs that use that part are then new runs.
 REVISIONS = {
     "shared": 1,
     "study": 1,
-    "block": 2,
+    "block": 3,
     "cuda": 2,
+    "lstm": 2,
     "bsadam": 1,
     "range_test": 2,
     "conjugate_gradient": 1,
@@ -24,7 +25,7 @@ REVISIONS = {
 # and its summary has them.
 FACTS = {
     **dict.fromkeys(["data_fingerprint", "task_code", "model_code"], Role.TASK),
-    **dict.fromkeys(["revision", "study_revision", "cuda_revision"], Role.TASK),
+    **dict.fromkeys(["revision", "study_revision", "cuda_revision", "lstm_revision"], Role.TASK),
     **dict.fromkeys(["accelerator", "world_size", "optimizer_code"], Role.METHOD),
     **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
     **dict.fromkeys(["conjugate_gradient_revision", "block_revision"], Role.METHOD),
@@ -42,6 +43,7 @@ def revisions(job: Job, accelerator: str | None) -> dict[str, int]:
         "study": isinstance(config.dataset, TableData),
         "block": accelerator == "cpu" and config.trains_in_blocks and command == "train",
         "cuda": accelerator == "cuda" and not isinstance(config.dataset, TableData),
+        "lstm": accelerator == "cpu" and isinstance(config.model, Lstm),
         "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
         "range_test": config.range_test is not None,
         "conjugate_gradient": isinstance(config.optimizer, CgConfig),

@@ -39,7 +39,7 @@ def test_lstm_size(layers):
     assert sum(weight.numel() for weight in model.parameters()) == count
 
 
-def test_lstm_carries_its_state_and_decodes_like_a_linear_layer():
+def test_lstm_carries_its_state():
     torch.manual_seed(0)
     model, tokens = LanguageModel(9, 6, 2, 0.0), torch.randint(9, (40, 3))
     expected = model.decoder(model.lstm(model.embedding(tokens))[0])

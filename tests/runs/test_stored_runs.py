@@ -15,7 +15,7 @@ from bsbench.runs import identity
 STORED = ROOT / "tests/stored"
 # Each command was run to its end in whole/, and interrupted half-way in cut/.
 RECORD = json.loads((STORED / "format1-pairs/record.json").read_text())
-REVISED_SINCE = ["study", "table"]  # the commands whose results a later revision has changed
+REVISED_SINCE = ["study", "table", "text"]  # a later revision has changed their results
 
 
 def test_format_1_is_listed_and_reported(bench):
