@@ -30,7 +30,7 @@ class _SaysWhenCompiling(event.Listener):
 
     def on_start(self, _: object) -> None:
         if not self.has_said:
-            note("Compiling the kernel for small networks. That takes some seconds, once.")
+            note("Compiling the kernel for small networks. That takes about 30 seconds, once.")
         self.has_said = True
 
     def on_end(self, _: object) -> None:

@@ -172,7 +172,14 @@ def _forward(network: Network, inputs: NDArray, weights: NDArray, scratch: NDArr
         biases = start + units * fan_in
         totals = scratch[layer, : units * count].reshape(units, count)
         matrix = weights[start:biases].reshape(units, fan_in)
-        _weighted_sums(matrix, inputs, weights[biases : biases + units], totals)
+        if units > 1 and min(units, fan_in) <= NARROW:
+            _weighted_sums(matrix, inputs, weights[biases : biases + units], totals)
+        else:
+            np.dot(matrix, inputs, totals)
+            for unit in range(units):
+                bias = weights[biases + unit]
+                for p in range(count):
+                    totals[unit, p] += bias
         if layer < layers - 1:
             _activate(scratch[layer, : units * count], network.is_relu)
         inputs, start = totals, biases + units
@@ -262,7 +269,11 @@ def _backward(
         biases = end - units
         end = biases - units * fan_in
         below = scratch[layer - 1, : fan_in * count].reshape(fan_in, count) if layer else inputs
-        _dot_products(deltas, below, gradient[end:biases].reshape(units, fan_in))
+        is_narrow = min(units, fan_in) <= NARROW
+        if is_narrow:
+            _dot_products(deltas, below, gradient[end:biases].reshape(units, fan_in))
+        else:
+            np.dot(deltas, below.T, gradient[end:biases].reshape(units, fan_in))
         for unit in range(units):
             total = deltas.dtype.type(0)
             for p in range(count):
@@ -271,7 +282,10 @@ def _backward(
         if layer:  # the activations are replaced by their deltas
             back, outputs = scratch[-2, : fan_in * count], scratch[layer - 1, : fan_in * count]
             matrix = weights[end:biases].reshape(units, fan_in)
-            _weighted_sums(matrix.T, deltas, weights[:0], back.reshape(fan_in, count))
+            if is_narrow and fan_in > 1:
+                _weighted_sums(matrix.T.copy(), deltas, weights[:0], back.reshape(fan_in, count))
+            else:
+                np.dot(matrix.T, deltas, back.reshape(fan_in, count))
             if network.is_relu:
                 for place in range(len(back)):
                     outputs[place] = back[place] if outputs[place] > 0 else 0
@@ -284,15 +298,8 @@ def _backward(
 
 @any_order
 def _weighted_sums(matrix: NDArray, rows: NDArray, biases: NDArray, out: NDArray) -> None:
-    """`matrix @ rows`, plus the biases if there are any. Two by four weights fill the registers."""
+    """`matrix @ rows` and any biases, for two units or more. Two by four fills the registers."""
     (units, inputs), count, zero = matrix.shape, rows.shape[1], matrix.dtype.type(0)
-    if units == 1 or min(units, inputs) > NARROW:
-        np.dot(matrix, rows, out)
-        for unit in range(len(biases)):
-            bias = biases[unit]
-            for p in range(count):
-                out[unit, p] += bias
-        return
     for pair in range(0, units, 2):
         unit = min(pair, units - 2)  # of an odd number, one is done twice
         one, two = out[unit], out[unit + 1]
@@ -314,9 +321,6 @@ def _weighted_sums(matrix: NDArray, rows: NDArray, biases: NDArray, out: NDArray
 def _dot_products(deltas: NDArray, rows: NDArray, out: NDArray) -> None:
     """`deltas @ rows.T`, two by four at a time."""
     units, inputs = out.shape
-    if min(units, inputs) > NARROW:
-        np.dot(deltas, rows.T, out)
-        return
     for unit in range(0, units, 2):
         other = min(unit + 1, units - 1)
         one, two = deltas[unit], deltas[other]
