@@ -7,7 +7,7 @@ import torch
 from bsbench.launch.devices import describe_hardware
 
 from .commands import compare_rows, start_rows, sweep_rows, table_rows
-from .epochs import gpu_resnet_rows, mnist_rows, ptb_rows, resnet_rows, trick_rows
+from .epochs import gpu_resnet_rows, malloc_rows, mnist_rows, ptb_rows, resnet_rows
 from .steps import step_rows
 from .study import study_rows
 from .timing import Comparison
@@ -22,7 +22,7 @@ SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
     "step": partial(step_rows, "cpu"),
     "ptb": ptb_rows,
     "study": study_rows,
-    "tricks": trick_rows,
+    "malloc": malloc_rows,
     "gpu-step": partial(step_rows, "cuda"),
     "gpu-resnet": gpu_resnet_rows,
 }

@@ -1,8 +1,10 @@
 """Training in bsbench against the usual loops, with the same recipe and optimizer."""
 
+import io
 import itertools
 import tempfile
 from collections.abc import Iterator
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +15,6 @@ import torch
 from bsbench.config.schema import Job
 from bsbench.launch.devices import MALLOC_OPTIONS, prepare_process
 from bsbench.launch.job import run_job
-from bsbench.models.lstm import LanguageModel
 from bsbench.tasks import make_task
 from bsbench.training.methods import build_method
 from bsbench.training.world import World
@@ -26,14 +27,12 @@ ON_CPU = "trainer.accelerator=cpu"
 
 def mnist_rows() -> Iterator[Comparison]:
     job = job_for("dataset=mnist", "optimizer=adam", "trainer.epochs=5", ON_CPU)
-    contenders = [
-        partial(_whole_run, job),
-        partial(usual_loops.mnist_bare, job.config, fused=True),
-        partial(usual_loops.mnist_with_loader, job.config),
-    ]
-    ours, bare, loader = interleave(contenders, rounds=7)
-    yield Comparison("MNIST MLP epoch", "a bare loop, fused Adam", ours, bare)
-    yield Comparison("MNIST MLP epoch", "torchvision and DataLoader", ours, loader)
+    whole_run, bare = partial(_whole_run, job), partial(usual_loops.mnist_bare, job.config)
+    ours, silent, logging = interleave([whole_run, bare, partial(bare, logs=True)], rounds=15)
+    yield Comparison("MNIST MLP epoch", "a bare loop, fused Adam", ours, silent)
+    yield Comparison("MNIST MLP epoch", "that loop, logging what we do", ours, logging)
+    times = interleave([whole_run, partial(usual_loops.mnist_with_loader, job.config)], rounds=3)
+    yield Comparison("MNIST MLP epoch", "torchvision and DataLoader", *times)
 
 
 def resnet_rows() -> Iterator[Comparison]:
@@ -54,26 +53,20 @@ def ptb_rows() -> Iterator[Comparison]:
     yield Comparison("PTB LSTM step", "plain loop", *times)
 
 
-def trick_rows() -> Iterator[Comparison]:
-    """What two of our special cases gain, against the same code without them."""
-    resnet = job_for("optimizer=sgdm", "model=resnet34", "dataset.limit_train=256", ON_CPU).config
-    lstm = job_for("optimizer=sgd", "model=lstm", "dataset.limit_train=5601", ON_CPU).config
-    for work, baseline, without, config in (
-        ("ResNet-34 step, CPU", "bsbench with malloc's defaults", _with_plain_malloc, resnet),
-        ("PTB LSTM step", "bsbench with malloc's defaults", _with_plain_malloc, lstm),
-        ("PTB LSTM step", "bsbench with a linear decoder", _with_linear_decoder, lstm),
+def malloc_rows() -> Iterator[Comparison]:
+    """What our settings for malloc gain, against the same code without them."""
+    for work, line in (
+        ("MNIST CNN step", "dataset=mnist model=cnn dataset.limit_train=12800"),
+        ("ResNet-34 step, CPU", "model=resnet34 dataset.limit_train=256"),
+        ("PTB LSTM step", "model=lstm dataset.limit_train=5601"),
     ):
-        times = interleave([partial(_training_pass, config), partial(without, config)], rounds=7)
-        yield Comparison(work, baseline, *times)
+        config = job_for("optimizer=sgd", *line.split(), ON_CPU).config
+        contenders = [partial(_training_pass, config), partial(_with_plain_malloc, config)]
+        yield Comparison(work, "bsbench with malloc's defaults", *interleave(contenders, rounds=7))
 
 
 def _with_plain_malloc(config: Any) -> Work:
     MALLOC_OPTIONS.clear()
-    return _training_pass(config)
-
-
-def _with_linear_decoder(config: Any) -> Work:
-    LanguageModel._decode = lambda self, outputs: self.decoder(outputs)  # type: ignore[method-assign]
     return _training_pass(config)
 
 
@@ -88,7 +81,7 @@ def _whole_run(job: Job) -> Work:
     prepare_process()
 
     def work() -> int:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
             run_job(replace(job, config=job.config.replace(output_dir=Path(scratch))))
         return job.config.trainer.epochs or 0
 

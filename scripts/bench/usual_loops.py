@@ -28,6 +28,21 @@ def _train(model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches)
         optimizer.step()
 
 
+def _train_and_log(model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches) -> None:
+    """With the sums behind our columns of training loss, accuracy and gradient norm."""
+    model.train()
+    weights, losses, hits, norms = list(model.parameters()), 0.0, 0, 0.0
+    for inputs, targets in batches:
+        optimizer.zero_grad()
+        logits = model(inputs)
+        loss = cross_entropy(logits, targets)
+        loss.backward()
+        losses += loss.item()
+        hits += int((logits.argmax(1) == targets).sum())
+        norms += nn.utils.get_total_norm([weight.grad for weight in weights]).item()  # type: ignore[misc]
+        optimizer.step()
+
+
 @torch.no_grad()
 def _count_correct(model: nn.Module, batches: Batches) -> int:
     model.eval()
@@ -50,17 +65,17 @@ def mnist_with_loader(config: Any) -> Work:
     return work
 
 
-def mnist_bare(config: Any, fused: bool) -> Work:
+def mnist_bare(config: Any, logs: bool = False) -> Work:
     arrays = {name: torch.from_numpy(array) for name, array in source_for(config).arrays.items()}
     train, test = ((arrays[f"{s}_images"] / 255 - 0.1307) / 0.3081 for s in ("train", "test"))
-    labels = arrays["train_labels"]
+    labels, epoch = arrays["train_labels"], _train_and_log if logs else _train
 
     def work() -> int:
         model = mlp(784, 10, [256], "relu")
-        optimizer = torch.optim.Adam(model.parameters(), fused=fused)
+        optimizer = torch.optim.Adam(model.parameters(), fused=True)
         for _ in range(config.trainer.epochs):
             order = torch.randperm(len(train)).split(128)
-            _train(model, optimizer, ((train[rows], labels[rows]) for rows in order))
+            epoch(model, optimizer, ((train[rows], labels[rows]) for rows in order))
             _count_correct(model, [(test, arrays["test_labels"])])
         return config.trainer.epochs
 
