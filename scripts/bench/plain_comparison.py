@@ -34,11 +34,8 @@ def train(config: dict) -> None:
     optimizer = kind(model.parameters(), **{key: settings[key] for key in keys}, **length)
 
     def factor(step: int) -> float:
-        return (
-            min((step + 1) / schedule["warmup_steps"], 1)
-            * (1 + math.cos(math.pi * step / steps))
-            / 2
-        )
+        warm_up = min((step + 1) / max(schedule["warmup_steps"], 1), 1)
+        return warm_up * (1 + math.cos(math.pi * step / steps)) / 2
 
     def loss(rows: Tensor) -> Tensor:
         inputs = PIXELS[rows]
