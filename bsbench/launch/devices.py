@@ -125,7 +125,6 @@ def prepare_process() -> None:
     torch.set_flush_denormal(True)  # denormals make an LSTM several times slower on a CPU
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":
-        # By default malloc returns each step's activations to the system and faults them in
-        # again, which can take longer than the arithmetic.
+        # By default malloc returns a step's activations to the system, and faults them in again.
         for option, size in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)

@@ -54,19 +54,17 @@ def ptb_rows() -> Iterator[Comparison]:
 
 
 def malloc_rows() -> Iterator[Comparison]:
-    """What our settings for malloc gain, against the same code without them."""
-    for work, line in (
-        ("MNIST CNN step", "dataset=mnist model=cnn dataset.limit_train=12800"),
-        ("ResNet-34 step, CPU", "model=resnet34 dataset.limit_train=256"),
-        ("PTB LSTM step", "model=lstm dataset.limit_train=5601"),
-    ):
-        config = job_for("optimizer=sgd", *line.split(), ON_CPU).config
-        contenders = [partial(_training_pass, config), partial(_with_plain_malloc, config)]
-        yield Comparison(work, "bsbench with malloc's defaults", *interleave(contenders, rounds=7))
+    """What our settings for malloc gain on one core, which is what a comparison gives a run."""
+    line = "optimizer=adam dataset=mnist model=cnn dataset.limit_train=5120"
+    on_one_core = partial(_on_one_core, job_for(*line.split(), ON_CPU).config)
+    times = interleave([on_one_core, partial(on_one_core, plain_malloc=True)], rounds=15)
+    yield Comparison("MNIST CNN step, one core", "bsbench with malloc's defaults", *times)
 
 
-def _with_plain_malloc(config: Any) -> Work:
-    MALLOC_OPTIONS.clear()
+def _on_one_core(config: Any, plain_malloc: bool = False) -> Work:
+    torch.set_num_threads(1)
+    if plain_malloc:
+        MALLOC_OPTIONS.clear()
     return _training_pass(config)
 
 
