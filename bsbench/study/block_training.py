@@ -17,7 +17,7 @@ from torch import Tensor
 from bsbench.config.schema import CgConfig, Config, FirstOrder, UciData
 from bsbench.data.folds import Fold
 from bsbench.optim import Bsadam
-from bsbench.optim.descent import STATIONARY_NORM, Method
+from bsbench.optim.descent import STATIONARY_NORM
 from bsbench.runs.folder import Row
 from bsbench.study import compiled_descent as cg
 from bsbench.study import kernel
@@ -119,7 +119,7 @@ class LineSearches(BlockTraining):
     def _set_up(self, saved: State | None) -> None:
         settings = self.config.optimizer
         assert isinstance(settings, CgConfig)
-        self.method = Method(settings.name, settings.c1, settings.c2, settings.descent_weight)
+        self.method = settings.name, (settings.c1, settings.c2, settings.descent_weight)
         self.decay, weights = float(settings.weight_decay), self.weights.numpy()
         numbers = np.zeros((len(weights), cg.ACCURACY + 1))
         self.descents = Descents(weights, np.empty_like(weights), np.empty_like(weights), numbers)
@@ -134,7 +134,7 @@ class LineSearches(BlockTraining):
 
     def _call(self, networks: Rows, is_first: bool) -> None:
         network, data = self.block.network, self.block.packed["train"]
-        cg.iterate_all(network, data, networks, self.descents, self.method, self.decay, is_first)
+        cg.iterate_all(network, data, networks, self.descents, *self.method, self.decay, is_first)
 
     def _iterate(self, is_first: bool) -> NDArray:
         networks, numbers = self.networks, self.descents.numbers

@@ -91,12 +91,14 @@ def _cached_for(sources: str) -> Callable:
         data: kernel.Patterns,
         which: NDArray,
         state: Descents,
-        method: Method,
+        rule: str,  # Numba is slow to work out the type of a tuple that holds text
+        constants: tuple[float, float, float],
         decay: float,
         is_first: bool,
     ) -> str:
         """One iteration of each network, in place. The first only evaluates the start."""
         scratch, scores = kernel.new_scratch(network, state.weights), np.empty(2)
+        method = Method(rule, *constants)
         for row, number in enumerate(which):
             targets, own = data.targets[number, : data.counts[number]], state.numbers[row]
             problem = network, data.inputs[number], targets, scratch, decay, scores

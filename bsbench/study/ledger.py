@@ -40,7 +40,7 @@ class Ledger:
 
     def charge(self, networks: Rows, evaluations: NDArray | int) -> None:
         """Count evaluations, and share the time on the clock among them."""
-        now, total = time.thread_time(), np.broadcast_to(evaluations, networks.shape).sum()
+        now, total = time.thread_time(), np.full(len(networks), evaluations).sum()
         self.seconds[networks] += (now - self.clock) / total * evaluations
         self.evaluations[networks] += evaluations
         self.clock = now

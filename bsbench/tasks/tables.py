@@ -226,6 +226,7 @@ class Standardise(Encoder):
 
 def unit_range(training: NDArray) -> tuple[NDArray, NDArray]:
     """The scale and shift that map each column to [−1, 1], and a constant one to 0."""
-    low, high = training.min(0), training.max(0)
+    columns = np.asfortranarray(training)  # reducing over short rows is slow
+    low, high = columns.min(0), columns.max(0)
     scale = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)
     return scale, -scale * (low + high) / 2
