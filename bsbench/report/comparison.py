@@ -52,7 +52,8 @@ def comparison_sections(record: Comparison, boards: list[Board], names: Names) -
         file = names.of(slug(f"{name}-{board.name}"), ("comparison", record.name, board.name))
         tasks += [_task_section(board, board.task, file, colours)] if board.task else []
     text = methods(record, boards, provenance([run for board in boards for run in board.runs]))
-    return [answer, *tasks, Section(Table(f"{name}-methods", "Methods", [], [], text))]
+    last = [*_automatic_bounds(boards, name), Table(f"{name}-methods", "Methods", [], [], text)]
+    return [answer, *tasks, *map(Section, last)]
 
 
 def comparison_csv(boards: Sequence[Board]) -> str:
@@ -192,16 +193,41 @@ def _cells(board: Board, task: Task, each: Standing) -> Cells:
     }
 
 
-def _ladder_note(board: Board, task: Task) -> str:
-    means = {share: sum(scores) / len(scores) for share, scores in board.ladder_scores.items()}
+def _automatic_bounds(boards: Sequence[Board], name: str) -> Iterator[Table]:
+    """How much tuning added to the range test, whose bounds are the first trial."""
+    rows = []
+    for board in boards:
+        for each in board.standings:
+            found = each.range_test and each.range_test.summary.get("max_lr")
+            if board.task and found and each.entry.chosen:
+                scores = board.scores(each.trials)
+                rates = [significant(rate) for rate in (found, each.entry.chosen["max_lr"])]
+                shown = [_tuned_on(board, board.task, s) for s in (scores[0], min(scores))]
+                rows.append([f"{board.name}, {_tuning_name(board, board.task)}", *rates, *shown])
+    header = ["Task", "Automatic max_lr", "Tuned max_lr", "Automatic score", "Tuned score"]
+    note = "Validation scores on the tuning seed. Tuning may have changed other settings too."
+    if rows:
+        yield Table(f"{name}-bounds", "Bsadam's automatic bounds", header, rows, note)
+
+
+def _tuning_name(board: Board, task: Task) -> str:
+    return "loss" if board.contest.tune_on == "loss" else task.metric.name
+
+
+def _tuned_on(board: Board, task: Task, score: float) -> str:
+    if not math.isfinite(score):
+        return "diverged"
     by_loss = board.contest.tune_on == "loss"
+    return significant(score, 4) if by_loss else number(task, -task.sign * score)
+
+
+def _ladder_note(board: Board, task: Task) -> str:
     rungs = [
-        f"{significant(mean, 4) if by_loss else number(task, -task.sign * mean)} at {share:g}×"
-        for share, mean in means.items()
+        f"{_tuned_on(board, task, sum(scores) / len(scores))} at {share:g}×"
+        for share, scores in board.ladder_scores.items()
     ]
-    score = "loss" if by_loss else task.metric.name
     return (
-        f"Steps count gradient evaluations. The validation {score}"
+        f"Steps count gradient evaluations. The validation {_tuning_name(board, task)}"
         f" of {board.baseline.name}, not retuned, is {', '.join(rungs)} the budget."
     )
 

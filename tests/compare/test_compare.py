@@ -139,6 +139,13 @@ def test_from_a_class_to_the_verdict_and_its_report(compare, bench):
     assert list(table.loc["Plain", "difference_low":"difference_high"]) == pytest.approx(interval)
 
     report = Path("results/runs/report")
+    [found] = [run["max_lr"] for run in runs if run["purpose"] == "range test"]
+    [bounds] = pd.read_csv(next(report.glob("tables/*-bounds.csv"))).iloc[:, 1:].to_numpy()
+    assert list(bounds[[0, 1, 3]]) == pytest.approx([found, best["max_lr"], best["val_loss"]], 0.01)
+    assert any(
+        run.get("max_lr") == found and run["val_loss"] == pytest.approx(bounds[2], 1e-3)
+        for run in trials
+    )
     page = (report / "index.html").read_text()
     assert page.index("against tuned adamw") < page.index("<table") < page.index("<nav")
     assert page.count("<img") == 5 and "Holm" in page and "damaged" not in page
