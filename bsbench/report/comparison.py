@@ -203,15 +203,11 @@ def _automatic_bounds(boards: Sequence[Board], name: str) -> Iterator[Table]:
                 scores = board.scores(each.trials)
                 rates = [significant(rate) for rate in (found, each.entry.chosen["max_lr"])]
                 shown = [_tuned_on(board, board.task, s) for s in (scores[0], min(scores))]
-                rows.append([f"{board.name}, {_tuning_name(board, board.task)}", *rates, *shown])
+                rows.append([f"{board.name}, {board.score_name}", *rates, *shown])
     header = ["Task", "Automatic max_lr", "Tuned max_lr", "Automatic score", "Tuned score"]
     note = "Validation scores on the tuning seed. Tuning may have changed other settings too."
     if rows:
         yield Table(f"{name}-bounds", "Bsadam's automatic bounds", header, rows, note)
-
-
-def _tuning_name(board: Board, task: Task) -> str:
-    return "loss" if board.contest.tune_on == "loss" else task.metric.name
 
 
 def _tuned_on(board: Board, task: Task, score: float) -> str:
@@ -227,7 +223,7 @@ def _ladder_note(board: Board, task: Task) -> str:
         for share, scores in board.ladder_scores.items()
     ]
     return (
-        f"Steps count gradient evaluations. The validation {_tuning_name(board, task)}"
+        f"Steps count gradient evaluations. The validation {board.score_name}"
         f" of {board.baseline.name}, not retuned, is {', '.join(rungs)} the budget."
     )
 

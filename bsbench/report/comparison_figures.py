@@ -121,7 +121,6 @@ def _shown(board: Board, standing: Standing) -> NDArray:
 
 def _fit_scores(axes: Axes, board: Board, standings: list[Standing]) -> float:
     """Without the worst trials, which would flatten the rest. Returns the worse end."""
-    assert board.task
     scores = [np.array(board.scores(each.trials)) for each in standings]
     scores = [each[np.isfinite(each)] for each in scores if np.isfinite(each).any()] or [np.ones(1)]
     best = min(map(np.min, scores))
@@ -131,6 +130,5 @@ def _fit_scores(axes: Axes, board: Board, standings: list[Standing]) -> float:
     if _unit(board) > 0 and best > 0 and worst > 2 * best:
         ends = np.array([best / (worst / best) ** 0.08, worst * (worst / best) ** 0.15])
         log_axis(axes.yaxis, ends)
-    what = "loss" if board.contest.tune_on == "loss" else board.task.metric.name
-    axes.set(ylim=sorted(ends), ylabel=plain(f"validation {what}"))
+    axes.set(ylim=sorted(ends), ylabel=plain(f"validation {board.score_name}"))
     return float(ends[1])

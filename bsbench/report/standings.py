@@ -73,6 +73,12 @@ class Board:
             return None
         return Task(task_settings(groups[0].runs[0]) | {"dataset.val_fraction": 0}, groups)
 
+    @property
+    def score_name(self) -> str:
+        """Of what was tuned on."""
+        assert self.task
+        return "loss" if self.contest.tune_on == "loss" else self.task.metric.name
+
     def scores(self, runs: Sequence[Run | None]) -> list[float]:
         """What was tuned on. Lower is better."""
         return [tuning_score(run.summary if run else {}, self.contest.tune_on) for run in runs]
