@@ -18,6 +18,7 @@ from bsbench.runs.writer import RunWriter
 from bsbench.tasks import user
 from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
+from bsbench.training.search_networks import SearchNetworks
 
 TOY_TEXT = {"train": 1013, "val": 205, "test": 211}
 
@@ -86,10 +87,10 @@ def bench(capfd):
 def cut(monkeypatch, bench):
     """Runs a command that saves at every evaluation, and is interrupted after its nth checkpoint.
 
-    With `every_step`, it saves at every step.
+    With `every_step`, it saves at every step, the range test's too.
     """
 
-    def run(line, checkpoints, folder, every_step=False):
+    def run(line, checkpoints, folder, every_step=False, command="train"):
         def save_then_stop(writer, content):
             save(writer, content)
             saves.append(content)
@@ -105,8 +106,10 @@ def cut(monkeypatch, bench):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(CheckpointClock, "is_due", lambda _: is_due[0])
             patch.setattr(Training, "run", noting_rows)
+            if not every_step:
+                patch.setattr(SearchNetworks, "_save_if_due", lambda *_: None)
             patch.setattr(RunWriter, "save_checkpoint", save_then_stop)
-            bench(f"train {line} output_dir={folder}")
+            bench(f"{command} {line} output_dir={folder}")
         return runs_in(folder)[-1]
 
     return run

@@ -78,10 +78,11 @@ def carry_out(job: Job, facts: Facts, folder: RunFolder, world: World) -> None:
             **sizes, hardware=describe_hardware(world.device), threads=torch.get_num_threads()
         )
 
-        if config.range_test and not saved:
-            saved = {"range_test": _find_bounds(task, world, writer)}
+        if config.range_test and "range_test" not in saved:
+            saved = {"range_test": _find_bounds(task, world, writer, saved.get("search", {}))}
             if job.command == "lr-range-test" or "max_lr" not in saved["range_test"]:
                 writer.save(**{"status": "finished"} | _of_task(task) | saved["range_test"])
+                writer.drop_checkpoint()  # of the search
                 return
             writer.save_checkpoint(serialised(saved))
         config, bounds = with_bounds(config, saved.get("range_test", {}))
@@ -170,12 +171,15 @@ def _add_loggers(config: Config, writer: RunWriter) -> None:
         writer.add_logger(TensorBoardLogger(writer.folder))
 
 
-def _find_bounds(task: Task, world: World, writer: RunWriter) -> dict[str, Any]:
+def _find_bounds(task: Task, world: World, writer: RunWriter, saved: State) -> dict[str, Any]:
+    def save(search: State) -> None:
+        writer.save_checkpoint(serialised({"search": search}))
+
     config, seed = task.config, task.config.seed
     if config.is_study:  # from the first network's weights
         assert isinstance(task, TableTask)
         seed = next(study_folds(config, task.labels, range(1))).seed
-    found = run_range_test(task, seed, world)
+    found = run_range_test(task, seed, world, saved, save)
     if world.is_leader:
         _keep_range_test(found, writer)
     concluded = conclusion(found, config)

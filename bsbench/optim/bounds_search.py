@@ -50,7 +50,9 @@ class FreshNetwork(NamedTuple):
     """The same untrained weights and the same batches, every time that one is made."""
 
     weights: list[Any]  # or groups of them
-    losses: Iterator[float]  # endless; each leaves its batch's gradient in the weights
+    # Endless; each leaves its batch's gradient in the weights. It is given the optimizers that will
+    # step on them, so that it can save and restore those.
+    losses: Callable[..., Iterator[float]]
     held_out_loss: Callable[[], float]  # on training examples that `losses` never sees
 
 
@@ -145,7 +147,7 @@ def range_test(
             train, batch_size, True, collate_fn=collate, drop_last=len(train) > batch_size
         )
 
-        def losses() -> Iterator[float]:
+        def losses(*_: torch.optim.Optimizer) -> Iterator[float]:
             for batch in itertools.chain.from_iterable(itertools.repeat(loader)):
                 model.zero_grad()
                 value = loss(model, batch)
@@ -161,7 +163,7 @@ def range_test(
             sizes = [min(batch_size, count - start) for start in range(0, count, batch_size)]
             return statistics.fmean([loss(model, batch).item() for batch in batches], sizes)
 
-        return FreshNetwork(weights, losses(), held_out_loss)
+        return FreshNetwork(weights, losses, held_out_loss)
 
     with torch.random.fork_rng():  # the caller's random streams go on as if we had not run
         return search_bounds(
@@ -191,7 +193,7 @@ def search_bounds(
     started = time.perf_counter()
     full_length = max(len(ramp) // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
     steps = max(min(full_length, total_steps), MIN_TRIAL_STEPS)
-    untrained = list(itertools.islice(fresh().losses, steps // 5))
+    untrained = list(itertools.islice(fresh().losses(), steps // 5))
     losses = _probe(fresh(), ramp, options.get("weight_decay", 0.0))
     rates = list(ramp[: len(losses)])
     found = RangeTest(rates, losses, sum(untrained) / len(untrained), len(untrained + losses))
@@ -316,7 +318,7 @@ def _probe(network: FreshNetwork, ramp: Sequence[float], weight_decay: float) ->
     """SGD at a rate that rises every step."""
     sgd = torch.optim.SGD(network.weights, momentum=PROBE_MOMENTUM, weight_decay=weight_decay)
     losses: list[float] = []
-    for rate, loss in zip(ramp, network.losses, strict=False):
+    for rate, loss in zip(ramp, network.losses(sgd), strict=False):
         losses.append(loss)
         if not math.isfinite(loss) or _has_grown(
             statistics.median(losses[-STOP_WINDOW:]), losses[0], STOP_FACTOR
@@ -351,7 +353,7 @@ def _trial(
     opening_steps = round(OPENING * steps) if total_steps > steps else 0
     opening, rest = bsadam(total_steps), bsadam(steps - opening_steps)
     losses: list[float] = []
-    for loss in itertools.islice(network.losses, steps):
+    for loss in itertools.islice(network.losses(opening, rest), steps):
         losses.append(loss)
         if _has_grown(loss, losses[0], BLOWN_UP):
             return Trial(min_lr, max_lr, len(losses), math.inf, math.inf)

@@ -87,6 +87,9 @@ class RunWriter:
     def save_checkpoint(self, content: memoryview) -> None:
         write_atomically(self.folder.checkpoint, content)
 
+    def drop_checkpoint(self) -> None:
+        self.folder.checkpoint.unlink(missing_ok=True)
+
     def save(self, **facts: Any) -> None:
         """Write the summary."""
         self.summary = {"format": FORMAT} | self.summary | facts | {"format": FORMAT}

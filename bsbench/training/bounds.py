@@ -1,7 +1,6 @@
 """A run's range test: the search for Bsadam's bounds on its training data."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,21 +9,22 @@ import numpy as np
 from bsbench.config.schema import BsadamConfig, Config
 from bsbench.errors import RunError
 from bsbench.optim import NoBoundsError
-from bsbench.optim.bounds_search import FreshNetwork, RangeTest, held_out_count, search_bounds
+from bsbench.optim.bounds_search import RangeTest, search_bounds
 from bsbench.optim.range_curve import MIN_POINTS
 from bsbench.progress import Progress, note
-from bsbench.seeds import derive_seed
 from bsbench.tasks.base import Task
-from bsbench.training.objective import Objective
-from bsbench.training.parameters import decay_groups
+from bsbench.training.checkpoint import State
 from bsbench.training.schedules import Budget
+from bsbench.training.search_networks import SearchNetworks
 from bsbench.training.world import World
 
 RELIABLE_STEPS = 1000
 
 
-def run_range_test(task: Task, seed: int, world: World) -> RangeTest:
-    """Every network here has weights and random streams of its own, so training is unaffected."""
+def run_range_test(
+    task: Task, seed: int, world: World, saved: State, save: Callable[[State], None]
+) -> RangeTest:
+    """The leader calls `save` now and then. Given that as `saved`, it goes on from there."""
     config, settings = task.config, task.config.range_test
     assert settings is not None
     if settings.steps < RELIABLE_STEPS and world.is_leader:
@@ -32,39 +32,22 @@ def run_range_test(task: Task, seed: int, world: World) -> RangeTest:
             f"range_test.steps={settings.steps} is a short probe, with short trials. On a deep "
             "network it can put the bounds far too low; the default is 1200."
         )
+    if saved and world.is_leader:
+        done = sum(len(record["losses"]) for record in saved["records"])
+        note(f"Resuming the range test after step {done}.")
     whole = task.splits["train"]
     batches = whole.batch_count(config.trainer.batch_size or whole.size)
-    train, held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
-
-    def fresh() -> FreshNetwork:
-        objective = Objective(task, seed, world)
-        objective.train_split = train
-
-        def losses() -> Iterator[float]:
-            for number in itertools.count():
-                for batch in objective.training_pass(derive_seed(config.seed, "probe", number)):
-                    progress.advance()
-                    sums, _ = objective.gradient(batch)
-                    # Summed over ranks, so that all of them take the same decisions.
-                    yield world.add_up(sums["loss"]).item() / batch.targets
-
-        def held_out_loss() -> float:
-            world.share_buffers(objective.model)
-            return objective.evaluate(held_out)["loss"]
-
-        return FreshNetwork(
-            decay_groups(objective.weights, config.optimizer), losses(), held_out_loss
-        )
-
     space = np.geomspace if settings.mode == "exponential" else np.linspace
     with Progress("range test", None, shown=world.is_leader) as progress:
+        networks = SearchNetworks(task, seed, world, progress, saved, save)
         found = search_bounds(
-            fresh,
+            networks.fresh,
             space(settings.start_lr, settings.last_lr, settings.steps).tolist(),
             batches=batches,
             **Budget.of(config.trainer, batches).cycle,
             **config.trial_options,
         )
+    found.seconds = networks.seconds
     if settings.steps < MIN_POINTS:
         return replace(found, chosen=None)
     learnt = [trial for trial in found.trials if found.has_learnt(trial)]

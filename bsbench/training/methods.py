@@ -15,7 +15,7 @@ from bsbench.config.schema import CgConfig, Config, Custom, MuonConfig
 from bsbench.errors import InputError
 from bsbench.optim import ConjugateGradient
 from bsbench.runs.folder import Row
-from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
+from bsbench.seeds import CPU, aside, derive_seed, seed_all
 from bsbench.tasks.base import Batch, Sums, Task
 from bsbench.tasks.streaming import to_device
 from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
@@ -130,10 +130,7 @@ class MinibatchMethod:
         if self.batches is None or place == 0:
             self.batches = None  # which frees its workers for the next pass
             seed = derive_seed(self.seed, "epoch", epoch + 1)
-            self.batches = self.objective.training_pass(seed, skip=place)
-            if place:
-                self.objective.carried = to_device(self.resumed["carried"], self.world.device)
-                restore_random_state(self.resumed["random"], self.world.device)
+            self.batches = self.objective.training_pass(seed, place, self.resumed)
         return next(self.batches)
 
     def _gradient(self, batch: Batch) -> tuple[Sums, Tensor]:
@@ -197,18 +194,14 @@ class MinibatchMethod:
                 objective.sums(batch, carried)
 
     def state_dict(self) -> State:
-        mine = {
-            "sums": self.tally.sums,
-            "carried": self.objective.carried,
-            "random": random_state(self.world.device),
-        }
+        mine = {"sums": to_device(self.tally.sums, CPU)} | self.objective.mid_pass_state()
         return {
             "optimizer": self.optimizer.state_dict(),
             "scheduler": self.scheduler and self.scheduler.state_dict(),
             "evaluations": self.evaluations,
             "widens": self.widening is not None,
             "tallied": [self.tally.targets, self.steps_tallied, self.norms.item()],
-            "ranks": self.world.from_all(to_device(mine, torch.device("cpu"))),
+            "ranks": self.world.from_all(mine),
         }
 
     def load_state_dict(self, state: State) -> None:

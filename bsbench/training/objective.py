@@ -14,8 +14,10 @@ from torch.nn.parallel import DistributedDataParallel
 from bsbench import interrupts
 from bsbench.config.schema import Custom
 from bsbench.errors import InputError
-from bsbench.seeds import aside, derive_seed, random_state, restore_random_state, seed_all
+from bsbench.seeds import CPU, aside, derive_seed, random_state, restore_random_state, seed_all
 from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task
+from bsbench.tasks.streaming import to_device
+from bsbench.training.checkpoint import State
 from bsbench.training.parameters import Parameters
 from bsbench.training.world import World
 
@@ -75,11 +77,22 @@ class Objective:
                 _Measurer(self.model, self._measure), find_unused_parameters=True
             )
 
-    def training_pass(self, seed: int, skip: int = 0) -> Iterator[Batch]:
+    def training_pass(
+        self, seed: int, skip: int = 0, mid_pass: State | None = None
+    ) -> Iterator[Batch]:
+        """To go on after `skip` batches, it needs the `mid_pass_state` from then."""
         self.model.train()
         self.carried = {}
         seed_all(derive_seed(seed, "dropout", self.world.rank), self.world.device)
-        return self.train_split.batches(self.batch_size, self.shard, seed, skip)
+        batches = self.train_split.batches(self.batch_size, self.shard, seed, skip)
+        if skip and mid_pass:
+            self.carried = to_device(mid_pass["carried"], self.world.device)
+            restore_random_state(mid_pass["random"], self.world.device)
+        return batches
+
+    def mid_pass_state(self) -> State:
+        """This rank's own."""
+        return to_device({"carried": self.carried, "random": random_state(self.world.device)}, CPU)
 
     def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
         """Leaves the mean loss's gradient in the weights. Returns sums, and the norm unclipped."""

@@ -83,7 +83,7 @@ def test_no_tensor_is_on_the_wrong_device(toy_ptb, monkeypatch, model, method):
 def test_the_guard_itself_and_the_range_test():
     config = config_of(f"{TINY} range_test.steps=10")
     with Strict():
-        assert run_range_test(make_task(config, META), 0, World(META)).trials
+        assert run_range_test(make_task(config, META), 0, World(META), {}, print).trials
         with pytest.raises(AssertionError, match="mixes devices"):
             torch.ones(2) + torch.ones(2, device=META)
 

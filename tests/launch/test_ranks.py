@@ -6,6 +6,7 @@ import os
 import shlex
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -23,6 +24,7 @@ from bsbench.runs.writer import RunWriter
 from bsbench.tasks import make_task
 from bsbench.training.bounds import run_range_test
 from bsbench.training.checkpoint import serialised
+from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
 from bsbench.training.world import World
 
@@ -92,11 +94,21 @@ def train_and_probe(configs, probing, world):
         ]
         torch.testing.assert_close(resumed.state()["model"], states[-1], rtol=0, atol=0)
 
+    def keep(search):
+        if len(search["records"]) == 3 and len(search["records"][-1]["losses"]) == 5:
+            saves.append(bytes(serialised(search)))
+
+    short = probing.with_keys({"range_test.steps": 40})
+    with mock.patch.object(CheckpointClock, "is_due", return_value=True):
+        whole = run_range_test(task_with(short), 0, world, {}, keep)
+    saved = torch.load(io.BytesIO(world.from_leader(saves[-1] if world.is_leader else b"")))
+    assert run_range_test(task_with(short), 0, world, saved, lambda _: None).trials == whole.trials
+
     def spoiler():
         steps = itertools.chain([1] * 30, itertools.repeat(float("nan")))
         return lambda _, __, logits: logits * next(steps)
 
-    found = run_range_test(task_with(probing, spoiler), 0, world)
+    found = run_range_test(task_with(probing, spoiler), 0, world, {}, lambda _: None)
     torch.save({"states": states, "steps": [found.steps, len(found.rates)]}, f"rank{world.rank}.pt")
 
 

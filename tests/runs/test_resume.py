@@ -12,6 +12,7 @@ from support import BOUNDS, OPTIMIZERS, assert_same_run, config_of, jobs_of, run
 from bsbench.config.roles import deciding_settings, flatten, role_of
 from bsbench.runs import identity
 from bsbench.runs.folder import RunFolder
+from bsbench.training.objective import Objective
 
 SHORT = "optimizer=adam trainer.epochs=4"
 IN_TURN = "optimizer=torch.optim.NAdam"  # whose folds are not trained as a block
@@ -70,6 +71,49 @@ def test_resume_between_evaluations(bench, cut, line):
 def test_resume_inside_a_study(bench, cut, line, checkpoints):
     assert cut(f"dataset=iris {line}", checkpoints, "cut").checkpoint["networks"]
     assert_same_run(bench.train(f"dataset=iris {line}", "cut"), bench.train(f"dataset=iris {line}"))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "model=cnn model.filters=2 dataset.augment=true dataset.limit_train=300",
+        # The LSTM has dropout and a carried state.
+        "dataset=text dataset.path=text dataset.window=5 model.units=8",
+    ],
+)
+def test_range_test_resumes_exactly_and_repeats_no_work(bench, cut, monkeypatch, line):
+    def counted(*arguments):
+        gradients.append(None)
+        return gradient(*arguments)
+
+    Path("text").mkdir()
+    for split in "train", "valid", "test":
+        Path(f"text/{split}.txt").write_text("a b a c a a a d a a a\n" * 60)
+    line += " range_test.steps=120 trainer.steps=60"
+    whole, gradient, gradients = bench.train(line), Objective.gradient, []
+    monkeypatch.setattr(Objective, "gradient", counted)
+    run, seconds, networks = cut(line, 2, "cut", every_step=True), [], set()
+    while search := run.checkpoint.get("search"):
+        seconds.append(search["seconds"])
+        networks.add(len(search["records"]))
+        run = cut(line, 29, "cut", every_step=True)
+    resumed = bench.train(line, "cut")
+
+    assert {1, 2} < networks  # the starting loss's, the probe's, and then trials'
+    assert len(gradients) == whole.summary["range_test_steps"] + 60
+    assert seconds == sorted(seconds) and resumed.summary["range_test_seconds"] > seconds[-1]
+    assert resumed.summary["range_test_steps"] == whole.summary["range_test_steps"]
+    for name in "range_test.csv", "range_trials.csv":
+        assert (resumed.path / name).read_bytes() == (whole.path / name).read_bytes()
+    assert_same_run(resumed, whole)
+
+
+def test_range_test_alone_resumes_and_leaves_no_checkpoint(bench, cut):
+    line = "range_test.steps=120 dataset.limit_train=300"
+    run = cut(line, 30, "out", every_step=True, command="lr-range-test")
+    said = bench(f"lr-range-test {line} output_dir=out")
+    assert "Resuming the range test after step 31." in said.err and "max_lr" in said.out
+    assert not (run.path / "checkpoint.pt").exists()
 
 
 def test_state_of_another_type_than_the_weights_resumes_exactly(bench, cut, write_code):

@@ -1,0 +1,109 @@
+"""The networks that a run's range test trains, and how it goes on after an accident.
+
+The search decides by their losses alone. So a checkpoint holds every network's losses, which a
+resumed search is given again, and the weights of only the last.
+"""
+
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+from torch.optim import Optimizer
+
+from bsbench.optim.bounds_search import FreshNetwork, held_out_count
+from bsbench.progress import Progress
+from bsbench.seeds import derive_seed
+from bsbench.tasks.base import Batch, Task
+from bsbench.training.checkpoint import State, restore_optimizer
+from bsbench.training.clocks import CheckpointClock
+from bsbench.training.objective import Objective
+from bsbench.training.parameters import decay_groups
+from bsbench.training.world import World
+
+
+class SearchNetworks:
+    """Each has weights and random streams of its own, so the run's training is unaffected."""
+
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        world: World,
+        progress: Progress,
+        saved: State,
+        save: Callable[[State], None],
+    ) -> None:
+        self.task, self.seed, self.world = task, seed, world
+        self.progress, self.save = progress, save
+        whole = task.splits["train"]
+        self.train, self.held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
+        self.records: list[State] = saved.get("records", [])  # a network's losses each
+        self.cut_short: State = saved.pop("network", {})
+        self.numbers = itertools.count()
+        self.started = time.perf_counter() - saved.get("seconds", 0.0)
+        self.clock: CheckpointClock | None = None
+
+    @property
+    def seconds(self) -> float:
+        """Over all starts, without the time spent on checkpoints."""
+        return time.perf_counter() - self.started
+
+    def fresh(self) -> FreshNetwork:
+        objective = Objective(self.task, self.seed, self.world)
+        objective.train_split = self.train
+        if (number := next(self.numbers)) == len(self.records):
+            self.records.append({"losses": []})
+        record = self.records[number]
+
+        def losses(*optimizers: Optimizer) -> Iterator[float]:
+            for loss in record["losses"]:  # with no gradients, so the steps on them cost nothing
+                self.progress.advance(took_time=False)
+                yield loss
+            for batch in self._batches(objective, optimizers, len(record["losses"])):
+                self.progress.advance()
+                sums, _ = objective.gradient(batch)
+                # Summed over ranks, so that all of them take the same decisions.
+                record["losses"].append(self.world.add_up(sums["loss"]).item() / batch.targets)
+                yield record["losses"][-1]
+                self._save_if_due(objective, optimizers)
+
+        def held_out_loss() -> float:
+            if "held_out_loss" not in record:
+                self.world.share_buffers(objective.model)
+                record["held_out_loss"] = objective.evaluate(self.held_out)["loss"]
+            return record["held_out_loss"]
+
+        weights = decay_groups(objective.weights, self.task.config.optimizer)
+        return FreshNetwork(weights, losses, held_out_loss)
+
+    def _batches(
+        self, objective: Objective, optimizers: tuple[Optimizer, ...], done: int
+    ) -> Iterator[Batch]:
+        """Endlessly, after the first `done`, which only the network that was cut short has."""
+        mid_pass = self._restore(objective, optimizers) if done else {}
+        passes, skip = divmod(done, self.train.batch_count(objective.batch_size))
+        for number in itertools.count(passes):
+            seed = derive_seed(self.task.config.seed, "probe", number)
+            yield from objective.training_pass(seed, skip if number == passes else 0, mid_pass)
+
+    def _restore(self, objective: Objective, optimizers: tuple[Optimizer, ...]) -> State:
+        saved, self.cut_short = self.cut_short, {}
+        objective.model.load_state_dict(saved["model"])
+        for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
+            restore_optimizer(optimizer, state)
+        return saved["ranks"][self.world.rank]
+
+    def _save_if_due(self, objective: Objective, optimizers: tuple[Optimizer, ...]) -> None:
+        self.clock = self.clock or CheckpointClock(3 * sum(w.nbytes for w in objective.weights))
+        if not self.world.leader_says(self.clock.is_due()):
+            return
+        seconds = self.seconds
+        with self.clock.saving():
+            network = {
+                "model": {name: t.cpu() for name, t in objective.model.state_dict().items()},
+                "optimizers": [optimizer.state_dict() for optimizer in optimizers],
+                "ranks": self.world.from_all(objective.mid_pass_state()),
+            }
+            if self.world.is_leader:
+                self.save({"records": self.records, "network": network, "seconds": seconds})
+        self.started = time.perf_counter() - seconds
