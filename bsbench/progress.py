@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -17,6 +18,13 @@ SECONDS_BETWEEN_LINES = 10.0
 # Set in a process that shares its terminal with other jobs, whose bars would overwrite ours.
 job_prefix = ""
 quiet = False  # set where the command shows one bar for all its jobs
+
+
+class _Bar(tqdm):
+    """tqdm's own lock is a semaphore, which Python warns of as leaked when a worker is killed."""
+
+
+_Bar.set_lock(threading.RLock())
 
 
 def note(message: str) -> None:
@@ -35,7 +43,7 @@ def quietly() -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    tqdm.write(job_prefix + message, file=sys.stderr)
+    _Bar.write(job_prefix + message, file=sys.stderr)
 
 
 class _Unbreakable:
@@ -97,7 +105,7 @@ class Progress:
         self.bar = None
         if has_bar:
             looks: dict[str, Any] = {"leave": False, "dynamic_ncols": True, "smoothing": 0}
-            self.bar = tqdm(desc=title, total=total, initial=done, unit=unit, miniters=1, **looks)
+            self.bar = _Bar(desc=title, total=total, initial=done, unit=unit, miniters=1, **looks)
 
     def advance(self, amount: int = 1, took_time: bool = True) -> None:
         """Work that was already done must not shorten the estimate of the time left."""

@@ -7,7 +7,6 @@ import os
 import random
 import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from multiprocessing.process import BaseProcess
@@ -15,7 +14,6 @@ from pathlib import Path
 
 import pandas as pd
 import torch
-from tqdm import tqdm
 
 from bsbench import cli
 from bsbench.training import clocks
@@ -34,7 +32,6 @@ SLOW_IMPORTS = ["torch._dynamo", "sklearn.datasets", "matplotlib.figure", "bsben
 def sweep(scratch: Path, folder: str, log: Path) -> None:
     os.chdir(scratch)
     torch.set_num_threads(1)
-    tqdm.set_lock(threading.RLock())  # its usual semaphore would leak at every kill
     # Saving half the time puts many of the kills in the middle of a write, and of an epoch.
     clocks.CHECKPOINT_SECONDS, clocks.CHECKPOINT_SHARE = 0, 1
     sys.stdout = sys.stderr = log.open("w", buffering=1)

@@ -100,6 +100,7 @@ def test_launchers_give_the_serial_results(bench, launcher):
     sweep = "train -m optimizer=adam seed=0,1 trainer.epochs=2"
     result = bench.in_new_process(f"{sweep} {launcher}")
     assert result.status == 0 and "2 finished" in result.out, result
+    assert "Warning" not in result.err
     assert [path.name for path in Path().iterdir()] == ["results"]
     bench(f"{sweep} output_dir=serial")
     for one, other in zip(runs_in(), runs_in("serial"), strict=True):
