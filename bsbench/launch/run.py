@@ -130,7 +130,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
         if training.step:
             note(f"Resuming after {place().partition('/')[0]}.")
 
-    clock = CheckpointClock(3 * sum(weight.nbytes for weight in training.objective.weights))
+    clock = CheckpointClock(training.objective.weights)
     is_tuning = bool(config.dataset.val_fraction)
     with Progress("training", budget.steps, training.step, shown=world.is_leader) as progress:
         for row in training.run():

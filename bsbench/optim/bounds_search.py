@@ -165,8 +165,9 @@ def range_test(
 
         return FreshNetwork(weights, losses, held_out_loss)
 
+    started = time.perf_counter()
     with torch.random.fork_rng():  # the caller's random streams go on as if we had not run
-        return search_bounds(
+        found = search_bounds(
             fresh,
             np.geomspace(1e-5, 1e3, probe_steps).tolist(),
             batches=math.ceil(len(train) / batch_size),
@@ -174,6 +175,8 @@ def range_test(
             steps_per_epoch=steps_per_epoch,
             **bsadam_options,
         )
+    found.seconds = time.perf_counter() - started
+    return found
 
 
 def held_out_count(training_size: int, most: int = MAX_HELD_OUT) -> int:
@@ -190,7 +193,6 @@ def search_bounds(
     **options: Any,
 ) -> RangeTest:
     """`ramp` has the probe's rates, and `batches` is their number in a pass over the data."""
-    started = time.perf_counter()
     full_length = max(len(ramp) // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
     steps = max(min(full_length, total_steps), MIN_TRIAL_STEPS)
     untrained = list(itertools.islice(fresh().losses(), steps // 5))
@@ -217,7 +219,6 @@ def search_bounds(
         steps, found.trials = full_length, []
         found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
     found.trials.sort()
-    found.seconds = time.perf_counter() - started
     return found
 
 

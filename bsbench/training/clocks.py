@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -55,7 +55,8 @@ class Stopwatch:
 class CheckpointClock:
     """The slower a save, the longer until the next one."""
 
-    def __init__(self, expected_bytes: int = 0) -> None:
+    def __init__(self, weights: Iterable[torch.Tensor] = ()) -> None:
+        expected_bytes = 3 * sum(weight.nbytes for weight in weights)  # with Adam's two moments
         self._wait_after(expected_bytes / GUESSED_BYTES_PER_SECOND)
 
     def is_due(self) -> bool:

@@ -100,7 +100,7 @@ class Training:
         optimizer_seconds = self.method.stopwatch.read()  # this waits for a GPU to finish its steps
         self.seconds += time.perf_counter() - started
         state = {
-            "model": {name: t.cpu() for name, t in self.objective.model.state_dict().items()},
+            "model": self.objective.model_state(),
             "history": self.history,
             "stop_reason": self.stop_reason,
             "step": self.step,

@@ -77,15 +77,13 @@ class Objective:
                 _Measurer(self.model, self._measure), find_unused_parameters=True
             )
 
-    def training_pass(
-        self, seed: int, skip: int = 0, mid_pass: State | None = None
-    ) -> Iterator[Batch]:
+    def training_pass(self, seed: int, skip: int, mid_pass: State) -> Iterator[Batch]:
         """To go on after `skip` batches, it needs the `mid_pass_state` from then."""
         self.model.train()
         self.carried = {}
         seed_all(derive_seed(seed, "dropout", self.world.rank), self.world.device)
         batches = self.train_split.batches(self.batch_size, self.shard, seed, skip)
-        if skip and mid_pass:
+        if skip:
             self.carried = to_device(mid_pass["carried"], self.world.device)
             restore_random_state(mid_pass["random"], self.world.device)
         return batches
@@ -93,6 +91,9 @@ class Objective:
     def mid_pass_state(self) -> State:
         """This rank's own."""
         return to_device({"carried": self.carried, "random": random_state(self.world.device)}, CPU)
+
+    def model_state(self) -> State:
+        return {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
 
     def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
         """Leaves the mean loss's gradient in the weights. Returns sums, and the norm unclipped."""

@@ -94,13 +94,13 @@ class SearchNetworks:
         return saved["ranks"][self.world.rank]
 
     def _save_if_due(self, objective: Objective, optimizers: tuple[Optimizer, ...]) -> None:
-        self.clock = self.clock or CheckpointClock(3 * sum(w.nbytes for w in objective.weights))
+        self.clock = self.clock or CheckpointClock(objective.weights)
         if not self.world.leader_says(self.clock.is_due()):
             return
         seconds = self.seconds
         with self.clock.saving():
             network = {
-                "model": {name: t.cpu() for name, t in objective.model.state_dict().items()},
+                "model": objective.model_state(),
                 "optimizers": [optimizer.state_dict() for optimizer in optimizers],
                 "ranks": self.world.from_all(objective.mid_pass_state()),
             }

@@ -62,53 +62,55 @@ def test_ranks_equal_one_process(ranks):
     pd.testing.assert_frame_equal(*(run.table("range_test.csv")[:120] for run in probed), rtol=1e-3)
 
 
-def train_and_probe(configs, probing, world):
-    def task_with(config, hook=None):
-        def model(_):
-            layers = (
-                nn.Flatten(),
-                nn.Linear(64, 9),
-                nn.BatchNorm1d(9),
-                nn.Dropout(),
-                nn.Linear(9, 10),
-            )
-            made = nn.Sequential(*layers)
-            if hook and world.rank == 1:
-                made.register_forward_hook(hook())
-            return made
+def task_with_dropout(config, world, hook=None):
+    def model(_):
+        layers = nn.Flatten(), nn.Linear(64, 9), nn.BatchNorm1d(9), nn.Dropout(), nn.Linear(9, 10)
+        made = nn.Sequential(*layers)
+        if hook and world.rank == 1:
+            made.register_forward_hook(hook())
+        return made
 
-        task = make_task(config, world.device)
-        task.model = model
-        return task
+    task = make_task(config, world.device)
+    task.model = model
+    return task
 
-    states = []
-    for config in configs:
-        training = Training(task_with(config), config, 0, world, {})
-        saves = [serialised(training.state()) for _ in training.run()]
-        states.append(training.state()["model"])
-        # In mid-epoch each rank has sums and a dropout stream of its own.
-        saved = torch.load(io.BytesIO(world.from_leader(bytes(saves[1]))))
-        resumed = Training(task_with(config), config, 0, world, saved)
-        assert [row for row in resumed.run() if row][-1]["train_loss"] == training.history[-1][
-            "train_loss"
-        ]
-        torch.testing.assert_close(resumed.state()["model"], states[-1], rtol=0, atol=0)
+
+def check_resumed_range_test(config, world):
+    saves = []
 
     def keep(search):
         if len(search["records"]) == 3 and len(search["records"][-1]["losses"]) == 5:
             saves.append(bytes(serialised(search)))
 
-    short = probing.with_keys({"range_test.steps": 40})
     with mock.patch.object(CheckpointClock, "is_due", return_value=True):
-        whole = run_range_test(task_with(short), 0, world, {}, keep)
-    saved = torch.load(io.BytesIO(world.from_leader(saves[-1] if world.is_leader else b"")))
-    assert run_range_test(task_with(short), 0, world, saved, lambda _: None).trials == whole.trials
+        whole = run_range_test(task_with_dropout(config, world), 0, world, {}, keep)
+    saved = torch.load(io.BytesIO(world.from_leader(saves[0] if world.is_leader else b"")))
+    resumed = run_range_test(task_with_dropout(config, world), 0, world, saved, lambda _: None)
+    assert resumed.trials == whole.trials
+
+
+def train_and_probe(configs, probing, world):
+    states = []
+    for config in configs:
+        training = Training(task_with_dropout(config, world), config, 0, world, {})
+        saves = [serialised(training.state()) for _ in training.run()]
+        states.append(training.state()["model"])
+        # In mid-epoch each rank has sums and a dropout stream of its own.
+        saved = torch.load(io.BytesIO(world.from_leader(bytes(saves[1]))))
+        resumed = Training(task_with_dropout(config, world), config, 0, world, saved)
+        assert [row for row in resumed.run() if row][-1]["train_loss"] == training.history[-1][
+            "train_loss"
+        ]
+        torch.testing.assert_close(resumed.state()["model"], states[-1], rtol=0, atol=0)
+
+    check_resumed_range_test(probing.with_keys({"range_test.steps": 40}), world)
 
     def spoiler():
         steps = itertools.chain([1] * 30, itertools.repeat(float("nan")))
         return lambda _, __, logits: logits * next(steps)
 
-    found = run_range_test(task_with(probing, spoiler), 0, world, {}, lambda _: None)
+    spoilt = task_with_dropout(probing, world, spoiler)
+    found = run_range_test(spoilt, 0, world, {}, lambda _: None)
     torch.save({"states": states, "steps": [found.steps, len(found.rates)]}, f"rank{world.rank}.pt")
 
 

@@ -164,7 +164,7 @@ def test_a_tuning_run_can_leave_the_test_split_alone(bench):
 def test_checkpoints_take_under_2_percent_however_slow(monkeypatch):
     now, saving = [0.0], 0.0
     monkeypatch.setattr(clocks.time, "monotonic", lambda: now[0])
-    clock = clocks.CheckpointClock(expected_bytes=600e6)
+    clock = clocks.CheckpointClock([torch.empty(50_000_000, device="meta")])  # 200 MB
     for _ in range(3600):
         now[0] += 1
         if clock.is_due():
