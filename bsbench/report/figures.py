@@ -68,7 +68,7 @@ class Artist:
                 axes.set_xscale("log")
             else:
                 axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
-                self._zoom(axes, drawn)
+                fit_scores(axes, drawn, task.sign)
         self._legend(figure, lines)
         return figure
 
@@ -185,19 +185,18 @@ class Artist:
             f"{SPLIT_WORDS[split]} {self.task.metric.name}{', %' * (self.task.scale == 100)}"
         )
 
-    def _zoom(self, axes: Axes, drawn: list[pd.DataFrame]) -> None:
-        """The first epochs, or one straggler's, would flatten everything else."""
-        if max(map(len, drawn)) < 10:
-            return
-        merits = [self.task.sign * curves.mean(axis=1) for curves in drawn]
-        best = max((self.task.sign * curves).max(axis=None) for curves in drawn)
-        worst = min(
-            np.median([merit.iloc[len(merit) // 50] for merit in merits]),
-            *(merit.iloc[-1] for merit in merits),
-        )
-        if np.isfinite(worst) and best > worst:
-            limits = worst - 0.1 * (best - worst), best + 0.06 * (best - worst)
-            axes.set_ylim(*sorted(self.task.sign * limit for limit in limits))
+
+def fit_scores(axes: Axes, drawn: list[pd.DataFrame], sign: int) -> None:
+    """The first epochs, or one straggler's, would flatten everything else."""
+    if max(map(len, drawn)) < 10:
+        return
+    merits = [sign * curves.mean(axis=1) for curves in drawn]
+    best = max((sign * curves).max(axis=None) for curves in drawn)
+    early = np.median([merit.iloc[len(merit) // 50] for merit in merits])
+    worst = min(early, *(-_late_high(-merit) for merit in merits))
+    if np.isfinite(worst) and best > worst:
+        limits = worst - 0.1 * (best - worst), best + 0.06 * (best - worst)
+        axes.set_ylim(*sorted(sign * limit for limit in limits))
 
 
 def fit_losses(axes: Axes, drawn: list[pd.DataFrame]) -> None:
@@ -207,12 +206,15 @@ def fit_losses(axes: Axes, drawn: list[pd.DataFrame]) -> None:
     if not means:
         return
     low = min(np.nanmin(curves.to_numpy()) for curves in drawn)
-    high = max(
-        np.median([mean.iloc[len(mean) // 20] for mean in means]), *(m.iloc[-1] for m in means)
-    )
+    high = max(np.median([mean.iloc[len(mean) // 20] for mean in means]), *map(_late_high, means))
     log_axis(axes.yaxis, [low, high])
     if 0 < low < high:
         axes.set_ylim(low / (high / low) ** 0.05, high * (high / low) ** 0.1)
+
+
+def _late_high(curve: pd.Series) -> float:
+    """Its end, or the plateau before a last drop in the rate, but not a lone spike."""
+    return max(curve.iloc[-1], curve.iloc[len(curve) // 2 :].quantile(0.9, "lower"))
 
 
 def _steps(group: Group) -> pd.Series:
