@@ -183,6 +183,19 @@ def held_out_count(training_size: int, most: int = MAX_HELD_OUT) -> int:
     return min(max(training_size // 5, 1), most)
 
 
+def most_steps(probe_steps: int, total_steps: int) -> int:
+    """What `search_bounds` costs at worst."""
+    steps, full_length = _trial_lengths(probe_steps, total_steps)
+    repeated = full_length if steps < full_length else 0
+    return steps // 5 + probe_steps + MAX_TRIALS * (steps + repeated)
+
+
+def _trial_lengths(probe_steps: int, total_steps: int) -> tuple[int, int]:
+    """For this run, and for one that is long enough not to shorten them."""
+    full_length = max(probe_steps // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
+    return max(min(full_length, total_steps), MIN_TRIAL_STEPS), full_length
+
+
 def search_bounds(
     fresh: Callable[[], FreshNetwork],
     ramp: Sequence[float],
@@ -193,8 +206,7 @@ def search_bounds(
     **options: Any,
 ) -> RangeTest:
     """`ramp` has the probe's rates, and `batches` is their number in a pass over the data."""
-    full_length = max(len(ramp) // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
-    steps = max(min(full_length, total_steps), MIN_TRIAL_STEPS)
+    steps, full_length = _trial_lengths(len(ramp), total_steps)
     untrained = list(itertools.islice(fresh().losses(), steps // 5))
     losses = _probe(fresh(), ramp, options.get("weight_decay", 0.0))
     rates = list(ramp[: len(losses)])

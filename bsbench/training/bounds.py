@@ -9,7 +9,7 @@ import numpy as np
 from bsbench.config.schema import BsadamConfig, Config
 from bsbench.errors import RunError
 from bsbench.optim import NoBoundsError
-from bsbench.optim.bounds_search import RangeTest, search_bounds
+from bsbench.optim.bounds_search import RangeTest, most_steps, search_bounds
 from bsbench.optim.range_curve import MIN_POINTS
 from bsbench.progress import Progress, note
 from bsbench.tasks.base import Task
@@ -38,13 +38,16 @@ def run_range_test(
     whole = task.splits["train"]
     batches = whole.batch_count(config.trainer.batch_size or whole.size)
     space = np.geomspace if settings.mode == "exponential" else np.linspace
-    with Progress("range test", None, shown=world.is_leader) as progress:
+    budget = Budget.of(config.trainer, batches)
+    most = most_steps(settings.steps, budget.steps)
+    with Progress("range test", most, shown=world.is_leader) as progress:
+        progress.describe("may end early")
         networks = SearchNetworks(task, seed, world, progress, saved, save)
         found = search_bounds(
             networks.fresh,
             space(settings.start_lr, settings.last_lr, settings.steps).tolist(),
             batches=batches,
-            **Budget.of(config.trainer, batches).cycle,
+            **budget.cycle,
             **config.trial_options,
         )
     found.seconds = networks.seconds

@@ -1,4 +1,5 @@
 import math
+import re
 import shlex
 from pathlib import Path
 
@@ -151,6 +152,27 @@ def test_cost_is_recorded_scaled_and_reported(bench):
     row = pd.read_csv("runs/report/tables/digits-mlp.csv").iloc[0]
     assert row["Range test steps"] == summary["range_test_steps"]
     assert row["Seconds to target"] >= round(summary["range_test_seconds"], 1) - 0.05
+
+
+def test_progress_shows_the_most_steps_and_time_that_are_left(bench, monkeypatch):
+    monkeypatch.setattr("bsbench.progress.SECONDS_BETWEEN_LINES", 0)
+    done = bench("train range_test.steps=180 trainer.epochs=5 output_dir=runs")
+    line = r"range test: step (\d+)/(\d+), [\d:]+ left, may end early"
+    steps, most = map(int, re.findall(line, done.err)[-1])
+    assert steps == runs_in("runs")[0].summary["range_test_steps"]
+    assert steps <= most == 6 + 180 + 8 * 30
+
+
+def test_a_search_whose_trials_are_repeated_stays_within_its_most_steps():
+    found = range_test(
+        lambda: nn.Linear(1, 1),
+        lambda model, batch: 1 + 0 * model(batch).sum(),  # nothing can learn this
+        torch.ones(50, 1),
+        batch_size=10,
+        total_steps=20,
+        probe_steps=180,
+    )
+    assert 4 + 180 + 8 * 20 < found.steps <= bounds_search.most_steps(180, 20) == 4 + 180 + 8 * 50
 
 
 def test_the_longest_search_is_under_6_percent_of_resnets_recipe():
