@@ -257,8 +257,8 @@ class _Ladder:
         if at_cliff or best == max(self.rungs):  # the cliff may be just past the last trial
             rung = min(rung, best - 1)
         # Short trials favour what pays soon, which on a deep network is far too low a rate.
-        if first_may_stand and rung < 0 and all(map(self._is_sound, map(self.rungs.get, (0, 1)))):
-            rung = 0
+        if first_may_stand:
+            rung = max([rung, *(each for each in self._clear_of_the_cliff if each <= 0)])
         candidate = self.rungs[int(rung)] if rung in self.rungs else self.run_trial(rung)
         # A trial that was merely slow will catch up in a run that is a rung's factor longer.
         catches_up = rung < best and self.lengths >= RUNG and self.found.has_learnt(candidate)
@@ -267,6 +267,11 @@ class _Ladder:
         # What is left is a narrow ridge, which is worth the risk only if it really learnt.
         learnt_well = self.found.has_learnt(self.rungs[best], share=0.5)
         return self.rungs[best] if learnt_well or not at_cliff else None
+
+    @property
+    def _clear_of_the_cliff(self) -> list[int]:
+        sound = [rung for rung, trial in self.rungs.items() if self._is_sound(trial)]
+        return [rung for rung in sound if rung + 1 in sound]
 
     @property
     def _contenders(self) -> list[int]:
@@ -311,10 +316,10 @@ class _Ladder:
         too_high = _has_grown(self.rungs[highest].train_loss, self.found.start_loss, 1.1)
         return lowest - 1 if too_high or highest > -lowest else highest + 1
 
-    def _is_sound(self, trial: Trial | None) -> bool:
+    def _is_sound(self, trial: Trial) -> bool:
         """Whether it learnt, and lowered the held-out loss at least half as far as the best."""
         halfway = self._least + abs(self.found.start_loss - self._least) / 2
-        return bool(trial and self.found.has_learnt(trial) and trial.held_out_loss <= halfway)
+        return self.found.has_learnt(trial) and trial.held_out_loss <= halfway
 
     def _vertex(self, rung: int) -> float:
         """Of the parabola through a rung and its neighbours, at most half a rung away."""

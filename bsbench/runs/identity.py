@@ -17,7 +17,7 @@ REVISIONS = {
     "cuda": 2,
     "lstm": 2,
     "bsadam": 1,
-    "range_test": 2,
+    "range_test": 3,
     "conjugate_gradient": 1,
 }
 

@@ -118,6 +118,25 @@ def test_tasks_that_mislead_a_probe(bench, task, seed, least):
     assert not np.isinf(trials[trials.max_lr < 2.9 * chosen.max_lr].train_loss).any()
 
 
+@pytest.mark.parametrize("epochs", [5, 125])
+@pytest.mark.parametrize("reading", [0.613, 1.84, 5.52])
+def test_resnet34_gets_about_the_papers_bound_although_its_probe_reads_past_a_cliff(
+    reading, epochs
+):
+    """These trials were measured on CIFAR-10. They favour a seventh of the paper's 0.5."""
+    rates = [0.0227, 0.0681, 0.204, 0.613, 1.84, 5.52]
+    losses = [1.438, 1.341, 1.355, 1.450, 1.757, 2.303]
+
+    def run_trial(rung):
+        max_lr = reading * 3**rung
+        loss = float(np.interp(np.log(max_lr), np.log(rates), losses, right=math.inf))
+        return bounds_search.Trial(max_lr / 30, max_lr, 200, loss, loss)
+
+    found = bounds_search.RangeTest([], [], start_loss=2.5, steps=0)
+    ladder = bounds_search._Ladder(found, run_trial, lengths=epochs * 391 / 200)
+    assert ladder.choose(first_may_stand=True).max_lr == pytest.approx(0.613, rel=0.01)
+
+
 def test_a_table_that_is_learnt_by_heart_does_not_raise_the_bounds(bench):
     """Its held-out loss falls with the rate, up to rates at which other folds diverge."""
     write_data(Path("made-up"))
