@@ -119,8 +119,12 @@ def _run_jobs(command: "Command", description: str, arguments: list[str]) -> int
         follow_torchrun()
     else:
         from bsbench.cli.sweep import run_plan
+        from bsbench.launch.ranks import leave_torchrun
 
-        return run_plan(plan, options.config_dir)
+        status = run_plan(plan, options.config_dir)
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            leave_torchrun(status)
+        return status
     return 0
 
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from bsbench import interrupts, progress
 from bsbench.errors import InputError, RunError, is_out_of_memory
@@ -154,6 +154,12 @@ def follow_torchrun() -> None:
         orders: tuple[Any, Any] = _torchrun_world().from_leader((None, None))
         work, accelerator = orders
         if work is None:
-            sys.stdout.flush()
-            os._exit(0)  # gloo's threads can abort an interpreter that is shutting down
+            leave_torchrun(0)
         work(_torchrun_world(accelerator))
+
+
+def leave_torchrun(status: int) -> NoReturn:
+    """At once, since gloo's threads can abort an interpreter that is shutting down."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
