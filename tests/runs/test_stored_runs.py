@@ -14,8 +14,12 @@ from bsbench.runs import identity
 
 STORED = ROOT / "tests/stored"
 # Each command was run to its end in whole/, and interrupted half-way in cut/.
-RECORD = json.loads((STORED / "format1-pairs/record.json").read_text())
-REVISED_SINCE = ["study", "table", "text"]  # a later revision has changed their results
+RECORDS = {
+    pairs: json.loads((STORED / pairs / "record.json").read_text())
+    for pairs in ("format1-pairs", "format2")
+}
+# A later revision has changed their results.
+REVISED_SINCE = {"format1-pairs": ["study", "table", "text"], "format2": []}
 
 
 def test_format_1_is_listed_and_reported(bench):
@@ -42,21 +46,29 @@ def arithmetic():
     return hashlib.sha256(versions.encode() + content).hexdigest()
 
 
-@pytest.mark.parametrize("name", RECORD["commands"])
-def test_stored_runs_are_skipped_resumed_and_reproduced(bench, monkeypatch, name):
-    """To the last bit, unless the arithmetic or a revision has changed. Then, to rounding."""
-    shutil.copytree(STORED / "format1-pairs", ".", dirs_exist_ok=True)
-    [stored] = runs_in(f"whole/{name}")
-    line = RECORD["commands"][name]
-    revised = "Skipped" not in bench(f"train {line} output_dir=whole/{name}").out
-    assert revised == (name in REVISED_SINCE)
-    exact = not revised and arithmetic() == RECORD["arithmetic"]
+def take_revisions_of(pairs, monkeypatch):
+    numbers = RECORDS[pairs].get("revisions", {})
     for part in identity.REVISIONS:
-        monkeypatch.setitem(identity.REVISIONS, part, 1)
+        monkeypatch.setitem(identity.REVISIONS, part, numbers.get(part, 1))
+
+
+@pytest.mark.usefixtures("write_code")  # which forgets the stored task's module afterwards
+@pytest.mark.parametrize(
+    "pairs, name", [(pairs, name) for pairs in RECORDS for name in RECORDS[pairs]["commands"]]
+)
+def test_stored_runs_are_skipped_resumed_and_reproduced(bench, monkeypatch, pairs, name):
+    """To the last bit, unless the arithmetic or a revision has changed. Then, to rounding."""
+    shutil.copytree(STORED / pairs, ".", dirs_exist_ok=True)
+    [stored] = runs_in(f"whole/{name}")
+    line = RECORDS[pairs]["commands"][name]
+    revised = "Skipped" not in bench(f"train {line} output_dir=whole/{name}").out
+    assert revised == (name in REVISED_SINCE[pairs])
+    exact = not revised and arithmetic() == RECORDS[pairs]["arithmetic"]
+    take_revisions_of(pairs, monkeypatch)
     assert "Skipped" in bench(f"train {line} output_dir=whole/{name}").out
     assert "Resuming after" in bench(f"train {line} output_dir=cut/{name}").err
 
-    original = Run(STORED / "format1-pairs" / stored.path)
+    original = Run(STORED / pairs / stored.path)
     tolerance = {"rtol": 0, "atol": 0} if exact else {"rtol": 1e-3, "atol": 1e-4}
     for run in *runs_in(f"cut/{name}"), bench.train(line):
         for file in original.path.glob("*.csv"):
@@ -64,3 +76,26 @@ def test_stored_runs_are_skipped_resumed_and_reproduced(bench, monkeypatch, name
             pd.testing.assert_frame_equal(run.table(file.name)[list(theirs)], theirs, **tolerance)
         key = "models" if "models" in original.checkpoint else "model"
         torch.testing.assert_close(run.checkpoint[key], original.checkpoint[key], **tolerance)
+
+
+def test_a_stored_range_test_goes_on_from_within_its_last_trial(bench, monkeypatch):
+    shutil.copytree(STORED / "format2", ".", dirs_exist_ok=True)
+    take_revisions_of("format2", monkeypatch)
+    resumed = bench(f"train {RECORDS['format2']['search']} output_dir=cut/search")
+    assert "Resuming the range test" in resumed.err
+    [run], [whole] = runs_in("cut/search"), runs_in("whole/search")
+    for name in "range_test.csv", "range_trials.csv", "metrics.csv":
+        theirs = whole.table(name)
+        pd.testing.assert_frame_equal(run.table(name)[list(theirs)], theirs, rtol=1e-3, atol=1e-4)
+
+
+def test_a_stored_comparison_is_reported_and_not_run_again(bench, monkeypatch):
+    shutil.copytree(STORED / "format2", ".", dirs_exist_ok=True)
+    take_revisions_of("format2", monkeypatch)
+    theirs, summaries = pd.read_csv("comparison.csv"), [r.summary for r in runs_in("comparison")]
+    again = f"compare {RECORDS['format2']['comparison']} output_dir=comparison"
+    for line in "report comparison", again:
+        assert bench(line).status == 0
+        ours = pd.read_csv("comparison/report/comparison.csv")
+        pd.testing.assert_frame_equal(ours[list(theirs)], theirs)
+    assert [run.summary for run in runs_in("comparison")] == summaries
