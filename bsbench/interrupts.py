@@ -1,13 +1,9 @@
-"""Stopping on Ctrl-C, on SIGTERM, and when the parent process dies.
+"""Stopping on Ctrl-C and on SIGTERM.
 
 Every write is atomic, so a run can be stopped anywhere and needs no last checkpoint.
 """
 
-import os
 import signal
-import threading
-import time
-from functools import cache
 from types import FrameType
 
 received: int | None = None  # the signal that asked us to stop
@@ -30,16 +26,3 @@ def check() -> None:
     """Raise again, in case some library or finalizer swallowed the first exception."""
     if received is not None:
         raise KeyboardInterrupt
-
-
-@cache  # a launcher's worker asks again for each of its jobs
-def leave_stopping_to(parent_pid: int) -> None:
-    """For a child: ignore the terminal's Ctrl-C, and die with the parent even if it is killed."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-    def watch() -> None:
-        while os.getppid() == parent_pid:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -4,18 +4,23 @@ import warnings
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from torch import nn
 
 from bsbench.config.roles import flatten
 from bsbench.config.schema import Config
 from bsbench.errors import InputError, RunError
 from bsbench.runs.folder import RunFolder
 from bsbench.runs.reader import StoredRun, read_log_so_far, read_run, read_runs
-
-if TYPE_CHECKING:
-    from torch import nn
+lazy from bsbench.config.validate import default_data_dir
+lazy from bsbench.data.folds import study_folds
+lazy from bsbench.seeds import CPU, aside
+lazy from bsbench.tasks import make_task
+lazy from bsbench.tasks.base import ArrayTask
+lazy from bsbench.tasks.tables import TableTask
+lazy from bsbench.training.checkpoint import load_state
 
 Location = str | PathLike[str]
 
@@ -39,7 +44,7 @@ def load_curves(folder: Location = "results/runs") -> pd.DataFrame:
     return curves.astype(dict.fromkeys(counts, int))
 
 
-def load_model(folder: Location, fold: int = 0, *, data: Location | None = None) -> "nn.Module":
+def load_model(folder: Location, fold: int = 0, *, data: Location | None = None) -> nn.Module:
     """A finished run's model on the CPU, in eval mode, with the data's normalisation in front.
 
     It is rebuilt as the run built it, so it needs the run's data, and imports any class of yours
@@ -49,14 +54,6 @@ def load_model(folder: Location, fold: int = 0, *, data: Location | None = None)
         fold: Of a cross-validation, whose first simulation's networks are kept.
         data: The run's `dataset.path`, or else its `data_dir`, if that has moved.
     """
-    from bsbench.config.validate import default_data_dir
-    from bsbench.data.folds import study_folds
-    from bsbench.seeds import CPU, aside
-    from bsbench.tasks import make_task
-    from bsbench.tasks.base import ArrayTask
-    from bsbench.tasks.tables import TableTask
-    from bsbench.training.checkpoint import load_state
-
     if not Path(folder, "summary.json").exists():
         raise InputError(f"{folder} is not a run's folder. `load_runs` has those as `folder`.")
     run = read_run(RunFolder(Path(folder)))

@@ -7,7 +7,18 @@ from support import ROOT
 
 # Each may import those before it.
 LAYERS = [
-    *("errors", "interrupts", "progress", "seeds", "optim", "models", "config", "data", "custom"),
+    *(
+        "errors",
+        "interrupts",
+        "processes",
+        "progress",
+        "seeds",
+        "optim",
+        "models",
+        "config",
+        "data",
+        "custom",
+    ),
     *("runs", "report", "tasks", "training", "study", "launch", "compare", "loading", "cli"),
     *("__init__", "__main__"),
 ]

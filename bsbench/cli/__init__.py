@@ -1,4 +1,4 @@
-"""Subcommands and exit statuses. Imports are late, so that help and config errors are quick."""
+"""Subcommands and exit statuses. Imports are lazy, so that help and config errors are quick."""
 
 import argparse
 import os
@@ -8,15 +8,27 @@ import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
+lazy from importlib.metadata import version
+
+lazy import yaml
 
 from bsbench import interrupts
 from bsbench.cli import usage
 from bsbench.errors import InputError, RunError, suggest
 from bsbench.progress import outliving_pipes
-
-if TYPE_CHECKING:
-    from bsbench.config.schema import Command
+lazy from bsbench.cli.compare import run_comparison
+lazy from bsbench.cli.sweep import run_plan
+lazy from bsbench.config.compose import Composer
+lazy from bsbench.config.plan import make_plan
+lazy from bsbench.config.schema import Command
+lazy from bsbench.config.suite import read_request
+lazy from bsbench.config.validate import default_data_dir
+lazy from bsbench.data.catalog import READERS, read_source
+lazy from bsbench.launch.identify import with_own_schedule
+lazy from bsbench.launch.ranks import follow_torchrun, leave_torchrun
+lazy from bsbench.report.write import write_report
+lazy from bsbench.runs.outcome import list_runs
 
 DEFAULT_RUNS = Path("results/runs")
 GROUPS = ("dataset", "model", "optimizer", "scheduler", "experiment")
@@ -61,8 +73,6 @@ def _dispatch(arguments: list[str]) -> int:
         return 0 if arguments else 2
     command, *rest = arguments
     if command == "--version":
-        from importlib.metadata import version
-
         print(f"bsbench {version('bsbench')}")
         return 0
     if command in ("-sc", "--shell-completion"):
@@ -73,7 +83,7 @@ def _dispatch(arguments: list[str]) -> int:
     return COMMANDS[command](rest)
 
 
-def _run_jobs(command: "Command", description: str, arguments: list[str]) -> int:
+def _run_jobs(command: Command, description: str, arguments: list[str]) -> int:
     parser = Parser(command, description, add_help=False)
     add = parser.add_argument
     add("overrides", nargs="*", metavar="KEY=VALUE", help="an option or a setting")
@@ -87,9 +97,6 @@ def _run_jobs(command: "Command", description: str, arguments: list[str]) -> int
     if options.shell_completion:
         return _complete(options.overrides)
 
-    from bsbench.config.compose import Composer
-    from bsbench.config.plan import make_plan
-
     composer = Composer(options.config_dir)
     if options.help:
         print(f"{parser.format_help()}\ngroups:")
@@ -102,25 +109,15 @@ def _run_jobs(command: "Command", description: str, arguments: list[str]) -> int
 
     plan = make_plan(composer, command, options.overrides, options.multirun)
     if options.cfg == "job":
-        import yaml
-
         jobs = plan.jobs
         if any(hasattr(job.config.optimizer, "target") for job in jobs):
-            from bsbench.launch.identify import with_own_schedule
-
             jobs = [with_own_schedule(job, by_class=True) for job in jobs]
         print(yaml.safe_dump_all([job.config.plain() for job in jobs], sort_keys=False), end="")
     elif options.cfg:
-        overrides = composer.spelt_out(plan.jobs[0].overrides)
-        composer.hydra.show_cfg("config", overrides, options.cfg, None, options.resolve)
+        print(composer.as_yaml(plan.jobs[0].overrides, options.cfg == "hydra", options.resolve))
     elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
-        from bsbench.launch.ranks import follow_torchrun
-
         follow_torchrun()
     else:
-        from bsbench.cli.sweep import run_plan
-        from bsbench.launch.ranks import leave_torchrun
-
         status = run_plan(plan, options.config_dir)
         if "TORCHELASTIC_RUN_ID" in os.environ:
             leave_torchrun(status)
@@ -136,19 +133,12 @@ def _compare(arguments: list[str]) -> int:
     add("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)  # a habit from sweeps
     options = parser.parse_intermixed_args(arguments)
 
-    from bsbench.config.compose import Composer
-    from bsbench.config.suite import read_request
-
     request = read_request(Composer(options.config_dir), options.overrides)
-
-    from bsbench.cli.compare import run_comparison
 
     return run_comparison(request)
 
 
 def _complete(arguments: list[str]) -> int:
-    from bsbench.config.compose import CONFIG_NAME, Composer
-
     if not arguments or not re.fullmatch(
         r"(install|uninstall|query)=(bash|zsh|fish)", arguments[0]
     ):
@@ -162,7 +152,7 @@ def _complete(arguments: list[str]) -> int:
         if not space or command not in ("compare", "train", "lr-range-test"):
             return 0
         os.environ["COMP_LINE"] = f"bsbench {rest}"  # Hydra knows nothing of subcommands
-    Composer().hydra.shell_completion(CONFIG_NAME, arguments)
+    Composer().complete(*arguments[0].split("="))
     return 0
 
 
@@ -170,8 +160,6 @@ def _runs(arguments: list[str]) -> int:
     parser = Parser("runs", "List every run below a folder, with its status and result.")
     parser.add_argument("dir", nargs="?", type=Path, default=DEFAULT_RUNS, help="%(default)s")
     folder = parser.parse_args(arguments).dir
-
-    from bsbench.runs.outcome import list_runs
 
     print(list_runs(folder))
     return 0
@@ -183,8 +171,6 @@ def _report(arguments: list[str]) -> int:
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: DIR/report")
     parser.add_argument("--target", type=float, metavar="SCORE", help="for the time to reach it")
     options = parser.parse_args(arguments)
-
-    from bsbench.report.write import write_report
 
     print(write_report(options.dir, options.out or options.dir / "report", options.target))
     return 0
@@ -198,9 +184,6 @@ def _download(arguments: list[str]) -> int:
     )
     parser.add_argument("names", nargs="+", metavar="NAME", help="a data set, or data_dir=DIR")
     words = parser.parse_args(arguments).names
-
-    from bsbench.config.validate import default_data_dir
-    from bsbench.data.catalog import READERS, read_source
 
     folders = [word.removeprefix("data_dir=") for word in words if word.startswith("data_dir=")]
     names = [word for word in words if not word.startswith("data_dir=")]

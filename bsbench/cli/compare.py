@@ -9,6 +9,7 @@ from bsbench.launch.executors import Cluster, Pool, make_executor
 from bsbench.launch.forcing import Forcing
 from bsbench.progress import Progress, note, short_path
 from bsbench.runs.comparison import write_comparison
+lazy from bsbench.report.write import write_report
 
 
 def run_comparison(request: Request) -> int:
@@ -33,8 +34,6 @@ def run_comparison(request: Request) -> int:
             bar.expect(rounds.expected_runs)
             bar.advance(took_time=outcome.status != "skipped")
     note(f"Runs: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")
-
-    from bsbench.report.write import write_report  # matplotlib is slow to import
 
     folder = jobs[0].config.output_dir
     write_comparison(folder, rounds.record)

@@ -21,7 +21,7 @@ PAPERS_MAX_LR = 0.5  # where Bsadam's search starts if its range test finds noth
 NOT_THE_RATES_FAULT = (DIED, "Out of memory", "Cannot write")
 
 # It yields jobs that can run side by side, and is sent their outcomes.
-Work = Generator[list[Job], list[Outcome], None]
+Work = Generator[list[Job], list[Outcome]]
 
 
 class Rounds:

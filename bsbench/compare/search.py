@@ -37,7 +37,7 @@ class Search:
         self._gaps = {1: 0.0, -1: 0.0}  # from it to the nearest worse one above, and below
         self._beyond = {1: math.inf, -1: math.inf}  # the scores of those two
 
-    def trials(self) -> Generator[Point, Result, None]:
+    def trials(self) -> Generator[Point, Result]:
         if self.rate:
             yield from self._bracket()
         elif self.lists:
@@ -70,7 +70,7 @@ class Search:
         rate = self.start[self.rate]
         return self.best | {self.rate: float(f"{rate * 10 ** (place / 2):.3g}") if place else rate}
 
-    def _bracket(self) -> Generator[Point, Result, None]:
+    def _bracket(self) -> Generator[Point, Result]:
         results, place = dict[int, Result](), 0
         while True:
             results[place] = yield from self._try(self._at(place))
@@ -84,7 +84,7 @@ class Search:
             self._gaps[side] = gap = min(d for p in results if (d := side * (p - best)) > 0)
             self._beyond[side] = results[best + side * gap].score
 
-    def _halve(self) -> Generator[Point, Result, None]:
+    def _halve(self) -> Generator[Point, Result]:
         """The wider of the two gaps, or else the one towards the better neighbour."""
         side = max(self._gaps, key=lambda side: (self._gaps[side], -self._beyond[side]))
         gap, before = self._gaps[side], self.best_score
@@ -98,7 +98,7 @@ class Search:
         else:
             self._gaps[side], self._beyond[side] = step, result.score
 
-    def _move(self, name: str) -> Generator[Point, Result, None]:
+    def _move(self, name: str) -> Generator[Point, Result]:
         """Along its list while that helps, towards the end that has more untried values."""
         values, visited = self.lists[name], self._visited[name]
         here = values.index(self.best[name])

@@ -8,18 +8,25 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra import initialize_config_dir
+from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
+from hydra.plugins.completion_plugin import CompletionPlugin
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf, open_dict, read_write
+from omegaconf.errors import (
+    ConfigAttributeError,
+    ConfigKeyError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 from yaml import YAMLError
 
 from bsbench.config import CONF
@@ -57,18 +64,26 @@ INSTEAD = {
 }
 
 
+class UsersFolder(SearchPathPlugin):
+    """Adds the folder of `--config-dir` to the places where Hydra looks for options."""
+
+    path: Path | None = None
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.path:
+            search_path.append("command-line", f"file://{self.path.absolute()}")
+
+
 class Composer:
     def __init__(self, config_dir: Path | None = None) -> None:
-        search_path = create_config_search_path(f"file://{CONF}")
-        if config_dir is not None:
-            if not config_dir.is_dir():
-                raise InputError(f"--config-dir {config_dir} is not a folder.")
-            anchor = SearchPathQuery(provider="schema")
-            search_path.prepend("command-line", f"file://{config_dir.absolute()}", anchor)
+        if config_dir is not None and not config_dir.is_dir():
+            raise InputError(f"--config-dir {config_dir} is not a folder.")
+        self.config_dir = UsersFolder.path = config_dir
+        Plugins.instance().register(UsersFolder)
         GlobalHydra.instance().clear()
-        self.config_dir = config_dir
-        self.hydra = Hydra.create_main_hydra2("bsbench", search_path)
-        self.loader = self.hydra.config_loader
+        with initialize_config_dir(str(CONF), "bsbench", version_base="1.3"):
+            self.loader = GlobalHydra.instance().config_loader()
+        UsersFolder.path = None
         # Our own pool of workers, under the name by which Hydra's users know such a launcher.
         pool = {"_target_": "JoblibLauncher", "n_jobs": -1}
         ConfigStore.instance().store("joblib", pool, group="hydra/launcher")
@@ -105,7 +120,30 @@ class Composer:
         """With Hydra's own settings, and what the overrides imply."""
         overrides = self.spelt_out(overrides)
         with self._one_line_errors(overrides):
-            return self.hydra.compose_config(CONFIG_NAME, overrides, RunMode.RUN)
+            return self.loader.load_configuration(CONFIG_NAME, overrides, RunMode.RUN)
+
+    def as_yaml(self, overrides: Sequence[str], only_hydra: bool, resolve: bool) -> str:
+        """Return the composed config with Hydra's own settings, or only those."""
+        composed = self.compose(overrides)
+        HydraConfig.instance().set_config(composed)  # which `${hydra:...}` refers to
+        with self._one_line_errors(overrides):
+            if resolve:
+                with read_write(composed.hydra):
+                    OmegaConf.resolve(composed)
+        return OmegaConf.to_yaml({"hydra": composed.hydra} if only_hydra else composed)
+
+    def read_option(self, group: str, option: str) -> Any:
+        """Return the content of an option's file as plain values."""
+        path = f"{group}/{option}"
+        source = next(source for source in self.loader.get_sources() if source.is_config(path))
+        return OmegaConf.to_container(source.load_config(path).config)
+
+    def complete(self, action: str, shell: str) -> None:
+        """Print a shell's completions (`query`), or its script to `install` or `uninstall` them."""
+        for plugin in Plugins.instance().discover(CompletionPlugin):
+            if issubclass(plugin, CompletionPlugin) and plugin.provides() == shell:
+                arguments = [CONFIG_NAME] if action == "query" else []
+                getattr(plugin(self.loader), action)(*arguments)
 
     def spelt_out(self, overrides: Sequence[str]) -> list[str]:
         options, values = self._split(overrides)
@@ -125,14 +163,14 @@ class Composer:
         if tuple(options) not in self._bases:
             composed = self.compose(options)
             keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
-            base = OmegaConf.create({key: composed._get_node(key) for key in keys})
+            base = OmegaConf.masked_copy(composed, keys)
             OmegaConf.set_struct(base, True)
             self._bases[tuple(options)] = pickle.dumps((base, self.choices(options)))
         config, choices = pickle.loads(self._bases[tuple(options)])  # the quickest deep copy
         with self._one_line_errors(overrides):
-            parsed = [self.parse(word) for word in values]
-            ours = [override for override in parsed if not override.is_hydra_override()]
-            ConfigLoaderImpl._apply_overrides_to_config(ours, config)
+            for override in map(self.parse, values):
+                if not override.is_hydra_override():
+                    _apply(override, config)
         settings = resolved(config)
         for group in CUSTOM_GROUPS:
             if isinstance(settings[group], dict) and "_target_" in settings[group]:
@@ -228,6 +266,29 @@ def quoted(key: str, value: str) -> str:
     """An override as it must be typed into a shell for Hydra to take the value as plain text."""
     escaped = value.replace('"', '\\"')
     return shlex.quote(f'{key}="{escaped}"')
+
+
+def _apply(override: Override, config: DictConfig) -> None:
+    """Set or delete one value, as Hydra would. Composing every job afresh is 30 times slower."""
+    key, value = override.key_or_group, override.value()
+    if override.package is not None:
+        raise InputError(f"Cannot read {override.input_line}: {key} is not a group of options.")
+    is_plain = not (override.is_add() or override.is_delete())
+    present = None if is_plain else OmegaConf.select(config, key)
+    if override.is_delete():
+        if present is None or value not in (None, present):
+            raise InputError(f"{override.input_line} matches no setting, so none can be deleted.")
+        section, _, name = key.rpartition(".")
+        with open_dict(config):
+            del OmegaConf.select(config, section)[name]
+    elif override.is_add() and present is not None and not isinstance(value, dict | list):
+        raise InputError(f"{key} is a setting already. Remove the plus from {override.input_line}")
+    else:
+        try:
+            OmegaConf.update(config, key, value, force_add=str(override.input_line)[0] == "+")
+        except ConfigAttributeError, ConfigKeyError:
+            known = cast(dict, OmegaConf.to_container(config))
+            raise InputError(unknown_key(key, known | {"experiment": None})) from None
 
 
 def _is_dotted_name(value: Any) -> bool:

@@ -381,7 +381,7 @@ class Trainer(Section):
     compile: Annotated[bool, METHOD]
     clip_norm: Annotated[PositiveFloat | None, METHOD]  # the gradient is scaled down to this norm
     error_goal: PositiveFloat | None  # tables: a network stops at this training loss
-    # Processes that load a user's task's data; null: one per thread, up to four.
+    # Processes that load a user's task's data; null: up to four, if it is slow to load.
     workers: Annotated[NonNegativeInt | None, NEITHER] = None
     tensorboard: Annotated[bool, NEITHER] = False
 

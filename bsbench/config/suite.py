@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
@@ -126,9 +125,7 @@ def _read_suite(composer: Composer, name: str) -> tuple[Grid, dict[str, Grid]]:
             "One of your own is suite/NAME.yaml in a --config-dir."
         )
     try:
-        found = composer.loader.repository.load_config(f"suite/{name}")  # type: ignore[attr-defined]
-        content: Any = OmegaConf.to_container(found.config)
-        content = dict(content)
+        content = dict(composer.read_option("suite", name))
         shared = content.pop("shared", "")
         tasks = content.pop("tasks") if isinstance(content.get("tasks"), dict) else {}
         lines = [shared, *(tasks := tasks | content).values()]

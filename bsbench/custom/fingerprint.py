@@ -59,7 +59,7 @@ def _source_files(module: str) -> list[Path]:
     """A package counts as a whole."""
     try:
         spec = util.find_spec(module)
-    except (ImportError, ValueError):
+    except ImportError, ValueError:
         return []
     if spec and spec.submodule_search_locations:
         folders = map(Path, spec.submodule_search_locations)
@@ -82,7 +82,7 @@ def _parse(content: bytes) -> ast.Module:
     """Without comments, docstrings and layout."""
     try:
         tree = ast.parse(content)
-    except (SyntaxError, ValueError):  # not a file that can be running
+    except SyntaxError, ValueError:  # not a file that can be running
         return ast.parse("")
     for node in ast.walk(tree):
         has_docs = isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef)

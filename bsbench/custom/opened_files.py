@@ -10,13 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 CODE = (".py", ".pyc", ".so", ".pyd")  # which is followed through its imports instead
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", sysconfig.get_path("stdlib"))
 BLOCKS, BLOCK_BYTES = 256, 1 << 20  # a larger file goes by its size and so many blocks of it
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -39,7 +37,7 @@ def recording() -> Iterator[Recording]:
         _recordings.pop()
 
 
-def with_files_read(build: Callable[[], T]) -> tuple[T, list[str]]:
+def with_files_read[T](build: Callable[[], T]) -> tuple[T, list[str]]:
     """What `build` returns, and the digests of the files that it reads."""
     with recording() as opened:
         built = build()

@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import sys
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from inspect import Parameter
@@ -100,15 +101,20 @@ def targets_in(key: str, value: Any) -> Iterator[str]:
         yield value
 
 
+def signature_of(target: Target) -> inspect.Signature:
+    """Return a signature, even if its annotations name what only a type checker imports."""
+    return inspect.signature(target, annotation_format=Format.FORWARDREF)
+
+
 def named_parameters(target: Target) -> dict[str, Parameter]:
     """Also those that **kwargs hands on: to a base class, or to the class that a factory makes."""
-    signature = inspect.signature(target)
+    signature = signature_of(target)
     found = dict(signature.parameters)
     if takes_any_keyword(target):
         made = target if inspect.isclass(target) else signature.return_annotation
         for base in made.__mro__ if inspect.isclass(made) else ():
             if base.__name__ not in ("Optimizer", "Module", "object"):
-                for name, parameter in inspect.signature(base).parameters.items():
+                for name, parameter in signature_of(base).parameters.items():
                     if parameter.default is not Parameter.empty:
                         found.setdefault(name, parameter)
     variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -116,7 +122,7 @@ def named_parameters(target: Target) -> dict[str, Parameter]:
 
 
 def takes_any_keyword(target: Target) -> bool:
-    parameters = inspect.signature(target).parameters.values()
+    parameters = signature_of(target).parameters.values()
     return any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
 
 

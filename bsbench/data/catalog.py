@@ -11,6 +11,7 @@ from bsbench.data.image_folder import read_image_folder
 from bsbench.data.sources import Source
 from bsbench.data.text_folder import read_text_folder
 from bsbench.errors import InputError
+lazy from bsbench.data.csv_table import read_csv_table
 
 READERS: dict[str, Callable[[Path], Source]] = {
     "digits": lambda _: mnist.read_digits(),
@@ -57,8 +58,6 @@ def read_source(name: str, data_dir: Path, own_files: Path | None = None) -> Sou
 
 def _read_own(dataset: OwnData) -> Source:
     if isinstance(dataset, CsvData):
-        from bsbench.data.csv_table import read_csv_table  # pandas is slow to import
-
         return read_csv_table(dataset)
     if isinstance(dataset, ImageFolderData):
         return read_image_folder(dataset)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import torchvision
 
 from bsbench.data.download import Remote, damaged, provide, verify
 from bsbench.data.sources import Source, image_source
@@ -101,8 +102,6 @@ def _read_records(cifar: Cifar, path: Path) -> NDArray:
 
 
 def _read_through_torchvision(cifar: Cifar, data_dir: Path) -> Source:
-    import torchvision  # slow to import, and only this layout needs it
-
     reader = getattr(torchvision.datasets, f"CIFAR{cifar.classes}")
     meta = reader.meta["filename"], reader.meta["md5"]
     for name, md5 in [*reader.train_list, *reader.test_list, meta]:

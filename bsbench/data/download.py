@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
+lazy import requests
 
 from bsbench.errors import InputError
 from bsbench.progress import Progress, note
@@ -67,8 +68,6 @@ def _matches(path: Path, checksum: str) -> bool:
 
 def _download(remote: Remote, target: Path) -> None:
     """What has arrived is kept, also for the next command."""
-    import requests  # slow to import, and seldom needed
-
     partial = target.with_name(f".{target.name}.partial")
     failures = furthest = 0
     while failures < ROUNDS:
@@ -94,8 +93,6 @@ def _download(remote: Remote, target: Path) -> None:
 
 
 def _fetch_rest(url: str, partial: Path, name: str) -> None:
-    import requests
-
     have = partial.stat().st_size if partial.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as answer:

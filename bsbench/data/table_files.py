@@ -78,7 +78,7 @@ def _arff(config: CsvData) -> Layout:
 def _parquet(config: CsvData) -> Layout:
     file = io.BytesIO(read_bytes(config.path, MAX_BYTES))
     with _as_a_file_of("Parquet", config):
-        from pyarrow.parquet import read_metadata
+        from pyarrow.parquet import read_metadata  # noqa: PLC0415 (an optional extra)
 
         size = read_metadata(file)
         if size.num_rows * size.num_columns > MAX_CELLS:

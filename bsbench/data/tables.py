@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy from scipy.io import arff
 
 from bsbench.data.download import Remote, provide, verify
 from bsbench.data.sources import Source
@@ -29,8 +30,6 @@ def read_iris() -> Source:
 
 
 def read_diabetes(data_dir: Path) -> Source:
-    from scipy.io import arff
-
     [path] = provide(DIABETES, data_dir)
     verify(path, DIABETES.checksum)
     rows, attributes = arff.loadarff(path)

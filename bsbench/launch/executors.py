@@ -1,7 +1,7 @@
 """Ways to get jobs run: in this process, in a pool of workers, or through submitit.
 
 None prints anything. A worker starts by importing this module, and must choose its GPUs before
-torch is imported, so that import is late.
+torch is imported, so that import is lazy.
 """
 
 import multiprocessing
@@ -20,12 +20,17 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Self
 
+lazy import torch
+
 from bsbench import interrupts, progress
 from bsbench.config.schema import Job
 from bsbench.errors import InputError, RunError
+from bsbench.processes import leave_stopping_to_parent
 from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.writer import mark_unfinished
+lazy from bsbench.launch.devices import count_devices, resolve_hardware, torchrun_size
+lazy from bsbench.launch.job import run_job
 
 SECONDS_TO_DIE = 5.0
 DIED = "Its process died. Run the same command to resume."
@@ -53,8 +58,6 @@ class Executor:
 
     def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
         """As the jobs end, until none is left. More may be submitted meanwhile."""
-        from bsbench.launch.job import run_job
-
         while self.waiting:
             interrupts.check()
             job = self.waiting.popleft()
@@ -101,10 +104,6 @@ class Pool(Executor):
 
         `count` is the number of jobs in all, if more will follow these.
         """
-        import torch
-
-        from bsbench.launch.devices import count_devices, resolve_hardware
-
         super().__init__()
         needs, cores = [resolve_hardware(job.config) for job in jobs], torch.get_num_threads()
         gpus = [need.count for need in needs if need.accelerator == "cuda"]
@@ -151,8 +150,6 @@ class Pool(Executor):
         return [worker for worker in self.workers if worker.job]
 
     def _worker_for(self, job: Job) -> Worker | None:
-        from bsbench.launch.devices import resolve_hardware
-
         busy = [worker for worker in self.workers if worker.job]
         need = resolve_hardware(job.config)
         wanted = need.count if need.accelerator == "cuda" else 0
@@ -174,7 +171,7 @@ class Pool(Executor):
         names = [visible.split(",")[gpu] if visible else str(gpu) for gpu in gpus]
         spawning = multiprocessing.get_context("spawn")
         ours, theirs = spawning.Pipe()
-        orders = theirs, os.getpid(), ",".join(names), self.threads, progress.quiet
+        orders = theirs, ",".join(names), self.threads, progress.quiet
         process = spawning.Process(target=_serve, args=orders)
         process.start()
         theirs.close()
@@ -195,13 +192,9 @@ class Pool(Executor):
             self._dismiss(self.workers[0])
 
 
-def _serve(connection: Connection, parent_pid: int, gpus: str, threads: int, quiet: bool) -> None:
-    interrupts.leave_stopping_to(parent_pid)
+def _serve(connection: Connection, gpus: str, threads: int, quiet: bool) -> None:
+    leave_stopping_to_parent()
     os.environ |= {"CUDA_VISIBLE_DEVICES": gpus, "OMP_NUM_THREADS": str(threads)}
-    import torch
-
-    from bsbench.launch.job import run_job
-
     torch.set_num_threads(threads)
     progress.quiet = quiet
     with progress.outliving_pipes(), suppress(EOFError):
@@ -216,13 +209,11 @@ class ClusterJob:
     started: Path  # where it tells which folder it works in
 
     def __call__(self) -> Outcome:
-        from bsbench.launch.job import run_job
-
-        return run_job(self.job, partial(self.started.write_text, encoding="utf-8"))
+        return run_job(self.job, self.started.write_text)
 
     def checkpoint(self) -> Any:
         """submitit asks this of a job that is preempted or out of time. It resumes by itself."""
-        from submitit.helpers import DelayedSubmission
+        from submitit.helpers import DelayedSubmission  # noqa: PLC0415 (an optional extra)
 
         return DelayedSubmission(self)
 
@@ -253,7 +244,7 @@ class Cluster(Executor):
 
     def _submit_array(self) -> None:
         """Of jobs that ask for the same resources."""
-        import submitit
+        import submitit  # noqa: PLC0415 (an optional extra)
 
         asked = self.waiting[0].resources
         jobs = [job for job in self.waiting if job.resources == asked][:MAX_ARRAY]
@@ -284,7 +275,7 @@ class Cluster(Executor):
 
     def _note_start(self, call: ClusterJob) -> None:
         if call.started.exists():
-            self.under_way[call.job] = call.started.read_text("utf-8")
+            self.under_way[call.job] = call.started.read_text()
 
     def _cancel(self) -> None:
         """submitit's jobs outlive us by design."""
@@ -292,7 +283,7 @@ class Cluster(Executor):
         if self.kind == "slurm" and arrays:
             subprocess.run(["scancel", "--signal=KILL", *sorted(arrays)], check=False)
         elif arrays:
-            import psutil
+            import psutil  # noqa: PLC0415 (an optional extra)
 
             for process in psutil.Process().children(recursive=True):
                 with suppress(psutil.NoSuchProcess):
@@ -303,8 +294,6 @@ class Cluster(Executor):
 
 def make_executor(launcher: dict[str, Any], jobs: Sequence[Job], count: int = 0) -> Executor:
     """The one that a `hydra/launcher` stands for."""
-    from bsbench.launch.devices import resolve_hardware, torchrun_size
-
     name = launcher.get("_target_", "BasicLauncher").rpartition(".")[2]
     if name != "BasicLauncher" and torchrun_size():
         raise InputError("A launcher cannot be used under torchrun. Drop one of the two.")

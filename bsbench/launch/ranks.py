@@ -1,4 +1,7 @@
-"""Running one piece of work in several processes: ones that we start, or torchrun's."""
+"""Running one piece of work in several processes: ones that we start, or torchrun's.
+
+A new rank imports this module first, and must deal with signals before torch's slow import.
+"""
 
 import multiprocessing
 import os
@@ -13,26 +16,23 @@ from collections.abc import Callable, Sequence
 from datetime import timedelta
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
-from bsbench import interrupts, progress
+lazy import torch
+
+from bsbench import progress
 from bsbench.errors import InputError, RunError, is_out_of_memory
+from bsbench.processes import leave_stopping_to_parent
+lazy from bsbench.launch.devices import prepare_process
+lazy from bsbench.training.world import World
 
-# A new rank imports this module first, and must deal with signals before torch's slow import.
-if TYPE_CHECKING:
-    import torch
-
-    from bsbench.training.world import World
-
-Work = Callable[["World"], None]
+type Work = Callable[[World], None]
 # A dead rank is noticed by whoever started it, so this only has to outlast the slowest live one.
 TIMEOUT = timedelta(hours=6)
 
 
-def run_in_ranks(work: Work, devices: Sequence["torch.device"]) -> None:
+def run_in_ranks(work: Work, devices: Sequence[torch.device]) -> None:
     """Start a process per device and wait. The first error in any of them is raised here."""
-    import torch
-
     spawning = multiprocessing.get_context("spawn")
     threads = max(torch.get_num_threads() // len(devices), 1)
     with tempfile.TemporaryDirectory(prefix="bsbench-") as name:
@@ -40,7 +40,7 @@ def run_in_ranks(work: Work, devices: Sequence["torch.device"]) -> None:
         orders = work, devices, threads, progress.job_prefix, progress.quiet
         (scratch / "orders").write_bytes(pickle.dumps(orders))
         processes = [
-            spawning.Process(target=_rank_main, args=(rank, scratch, os.getpid()))
+            spawning.Process(target=_rank_main, args=(rank, scratch))
             for rank in range(len(devices))
         ]
         try:
@@ -73,8 +73,8 @@ def _root_cause(exit_codes: list[int | None], scratch: Path) -> Exception:
     return error
 
 
-def _rank_main(rank: int, scratch: Path, parent_pid: int) -> None:
-    interrupts.leave_stopping_to(parent_pid)
+def _rank_main(rank: int, scratch: Path) -> None:
+    leave_stopping_to_parent()
     for signum in signal.Signals:
         if signum.name in ("SIGTERM", "SIGUSR2"):  # Slurm's; the parent decides what they mean
             signal.signal(signum, signal.SIG_IGN)
@@ -82,8 +82,6 @@ def _rank_main(rank: int, scratch: Path, parent_pid: int) -> None:
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, socket.if_nameindex()[0][1])
     _quieten_torch()
-    import torch
-
     try:
         work, devices, threads, progress.job_prefix, progress.quiet = pickle.loads(
             (scratch / "orders").read_bytes()
@@ -112,12 +110,7 @@ def _report(error: Exception, rank: int, scratch: Path) -> None:
     partial.rename(scratch / f"error-{stamp}-{rank}")
 
 
-def _join(device: "torch.device", own_gpu: bool, **group: Any) -> "World":
-    import torch
-
-    from bsbench.launch.devices import prepare_process
-    from bsbench.training.world import World
-
+def _join(device: torch.device, own_gpu: bool, **group: Any) -> World:
     prepare_process()
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -132,11 +125,9 @@ def _quieten_torch() -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 
 
-def _torchrun_world(accelerator: str = "cpu") -> "World":
+def _torchrun_world(accelerator: str = "cpu") -> World:
     """One process group serves a whole sweep: making a second one can hang."""
     _quieten_torch()
-    import torch
-
     local_rank = int(os.environ["LOCAL_RANK"])
     device = torch.device("cuda", local_rank) if accelerator == "cuda" else torch.device("cpu")
     return _join(device, own_gpu=torch.cuda.is_available())

@@ -28,6 +28,7 @@ from bsbench.training.checkpoint import State, load_state, serialised
 from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
 from bsbench.training.world import World
+lazy from bsbench.report.range_plot import range_figure
 
 
 class NoWriter:
@@ -39,7 +40,7 @@ class NoWriter:
 
 class TensorBoardLogger:
     def __init__(self, folder: RunFolder) -> None:
-        from torch.utils.tensorboard import SummaryWriter
+        from torch.utils.tensorboard import SummaryWriter  # noqa: PLC0415 (an optional extra)
 
         for path in folder.events:  # they may be ahead of the checkpoint
             path.unlink()
@@ -190,8 +191,6 @@ def _find_bounds(task: Task, world: World, writer: RunWriter, saved: State) -> d
 
 
 def _keep_range_test(found: RangeTest, writer: RunWriter) -> None:
-    from bsbench.report.range_plot import range_figure  # matplotlib is slow to import
-
     curve = [{"lr": lr, "loss": loss} for lr, loss in zip(found.rates, found.losses, strict=True)]
     trials = [trial._asdict() | {"chosen": int(trial is found.chosen)} for trial in found.trials]
     writer.write_range_test(curve, trials)

@@ -37,7 +37,7 @@ class Table:
     note: str = ""
     bold: frozenset[tuple[int, str]] = frozenset()  # cells, by row and heading
 
-    def only(self, columns: Sequence[str], name: str = "", title: str = "") -> "Table":
+    def only(self, columns: Sequence[str], name: str = "", title: str = "") -> Table:
         """Those of them that it has, and that are not empty. A part of a table drops its note."""
         places = [self.header.index(column) for column in columns if column in self.header]
         kept = [place for place in places if any(row[place] for row in self.rows)]

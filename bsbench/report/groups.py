@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from bsbench.runs.identity import REVISIONS
 
 ABSENT = object()  # which is not the same as null
 ROUNDING = 1e-6  # of a score: what a change in the order of a sum can do to it
-
-T = TypeVar("T")
 
 
 class Optimizer(NamedTuple):
@@ -292,7 +290,7 @@ def make_tasks(runs: Iterable[Run]) -> list[Task]:
     return tasks
 
 
-def bucketed(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
+def bucketed[T](items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     buckets = defaultdict(list)
     for item in items:
         buckets[key(item)].append(item)

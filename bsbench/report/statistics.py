@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
+lazy from scipy.stats import binomtest
 
 MIN_PAIRS = 3  # for a verdict
 
@@ -16,7 +17,7 @@ class Interval(NamedTuple):
     high: float
     size: int
 
-    def times(self, factor: float) -> "Interval":
+    def times(self, factor: float) -> Interval:
         low, high = sorted([self.low * factor, self.high * factor])
         return Interval(self.mean * factor, low, high, self.size)
 
@@ -42,8 +43,6 @@ def mean_interval(values: ArrayLike, overlap: float = 0.0, resolution: float = 0
 
 def share_interval(hits: int, count: int) -> Interval:
     """Clopper and Pearson's interval."""
-    from scipy.stats import binomtest  # slow to import, and only the papers' claims need it
-
     low, high = binomtest(hits, count).proportion_ci()
     return Interval(hits / count, low, high, count)
 

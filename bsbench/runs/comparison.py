@@ -77,5 +77,5 @@ def read_comparisons(root: Path) -> Iterator[tuple[Path, Comparison | RunError]]
     for path in sorted(root.rglob("comparison-*.json")):
         try:
             yield path, Comparison.model_validate_json(path.read_bytes())
-        except (OSError, ValidationError):
+        except OSError, ValidationError:
             yield path, RunError("It cannot be read. Run its `bsbench compare` again.")

@@ -34,7 +34,7 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
 
 def append_csv(path: Path, columns: Sequence[str], row: Row) -> None:
     """Not atomic, so only for files that a resumed run writes afresh from its checkpoint."""
-    with _named_on_failure(path), path.open("a", encoding="utf-8", newline="") as file:
+    with _named_on_failure(path), path.open("a", newline="") as file:
         file.write(_csv_text(columns, [row], header=False))
 
 

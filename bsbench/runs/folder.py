@@ -66,7 +66,7 @@ class RunFolder:
         return self.path / "range_trials.csv"
 
     @property
-    def rerun(self) -> "RunFolder":
+    def rerun(self) -> RunFolder:
         """Where a forced run works until it can replace this one."""
         return RunFolder(self.path.with_name(self.path.name + RERUN_SUFFIX))
 

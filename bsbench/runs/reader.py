@@ -129,7 +129,7 @@ def _parse(path: Path, text: str) -> Columns:
             name: cells if name == "status" else [float(cell or math.nan) for cell in cells]
             for name, *cells in zip(*filter(None, csv.reader(text.splitlines())), strict=True)
         }
-    except (ValueError, csv.Error):
+    except ValueError, csv.Error:
         raise DamagedError(path, "is not a table of numbers") from None
 
 

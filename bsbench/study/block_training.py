@@ -25,7 +25,7 @@ from bsbench.study.block import Block, Rows
 from bsbench.study.compiled_descent import Descents
 from bsbench.study.curve import Curve, Results
 from bsbench.study.ledger import Ledger
-from bsbench.training.checkpoint import State
+from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.loop import diagnostics, endings, state_bytes
 from bsbench.training.optimizers import elementwise_optimizer
 from bsbench.training.schedules import Budget, build_scheduler
@@ -33,7 +33,7 @@ from bsbench.training.schedules import Budget, build_scheduler
 RATE_SAMPLE_SIZE = 2000  # epochs are short here, and there are thousands of them
 
 
-def block_training(config: Config, folds: Sequence[Fold], saved: State) -> "BlockTraining":
+def block_training(config: Config, folds: Sequence[Fold], saved: State) -> BlockTraining:
     """The folds must have the same number of batches. Use it in torch's inference mode."""
     if isinstance(config.optimizer, CgConfig):
         return LineSearches(config, folds, saved)
@@ -176,7 +176,7 @@ class Steps(BlockTraining):
             self.optimizer.rate_sample_size = RATE_SAMPLE_SIZE
         self.weights.grad = torch.zeros_like(self.weights)
         if saved:
-            self.optimizer.load_state_dict(saved["optimizer"])
+            restore_optimizer(self.optimizer, saved["optimizer"])
             self.weights.grad.copy_(saved["gradients"])
             if self.scheduler is not None:
                 self.scheduler.load_state_dict(saved["scheduler"])

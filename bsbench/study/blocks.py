@@ -46,7 +46,7 @@ class Blocks:
         self.config, self.numbers, self.states = config, numbers, states
         self.stopping = threading.Event()
 
-    def results(self) -> Generator[Results | None, None, None]:
+    def results(self) -> Generator[Results | None]:
         """In order, and None now and then in between."""
         dataset, threads = self.config.dataset, torch.get_num_threads()
         # Threads only get in each other's way on small blocks, which are mostly Python.

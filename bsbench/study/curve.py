@@ -22,11 +22,11 @@ class Curve:
     sums: dict[str, list[float]]  # per column and epoch; `training` counts the networks that ran
 
     @classmethod
-    def from_sums(cls, networks: int, epochs: list[Row]) -> "Curve":
+    def from_sums(cls, networks: int, epochs: list[Row]) -> Curve:
         names = dict.fromkeys(name for row in epochs for name in row)
         return cls(networks, {n: [float(row.get(n, np.nan)) for row in epochs] for n in names})
 
-    def __add__(self, other: "Curve") -> "Curve":
+    def __add__(self, other: Curve) -> Curve:
         if not (self.networks and other.networks):
             return self if self.networks else other
         epochs = max(len(self.sums["training"]), len(other.sums["training"]))

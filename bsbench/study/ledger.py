@@ -79,7 +79,7 @@ class Ledger:
         """Of the networks that have ended, which after a divergence are not all."""
         scores = [dict(zip(self.columns, row, strict=True)) for row in self.table.tolist()]
         iterations, seconds = self.iterations.tolist(), self.seconds.tolist()
-        rows = map(network_row, folds, self.statuses, iterations, scores, seconds)
+        rows = map(network_row, folds, self.statuses, iterations, scores, seconds, strict=True)
         return [row for row in rows if row["status"] != "running"]
 
     def state_dict(self) -> State:

@@ -17,6 +17,7 @@ from bsbench.training.checkpoint import State, serialised
 from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
 from bsbench.training.world import World
+lazy from bsbench.study.blocks import Blocks
 
 
 class Study:
@@ -60,7 +61,7 @@ class Study:
         self.optimizer_bytes, self.under_way = results.optimizer_bytes, {}
         self.has_diverged = any(row["status"] == "diverged" for row in results.networks)
 
-    def _in_turn(self, progress: Progress) -> Generator[Results | None, None, None]:
+    def _in_turn(self, progress: Progress) -> Generator[Results | None]:
         numbers = range(len(self.networks), self.total)
         for fold in study_folds(self.config, self.source.arrays["labels"], numbers):
             task = TableTask(self.config, self.world.device, fold.rows)
@@ -86,9 +87,7 @@ class Study:
         curve = Curve.from_sums(int(bool(history)), history)
         return Results([row], curve, models, training.optimizer_bytes)
 
-    def _in_blocks(self) -> Generator[Results | None, None, None]:
-        from bsbench.study.blocks import Blocks  # numba is slow to import
-
+    def _in_blocks(self) -> Generator[Results | None]:
         return Blocks(self.config, range(len(self.networks), self.total), self.blocks).results()
 
     def _save(self) -> None:

@@ -65,7 +65,7 @@ class Split(Protocol):
 
     def batch_count(self, batch_size: int) -> int: ...
 
-    def carve(self, count: int) -> tuple["Split", "Split"]:
+    def carve(self, count: int) -> tuple[Split, Split]:
         """All but `count` of them, and those."""
 
     def batches(

@@ -1,11 +1,11 @@
 """Batches from a user's Datasets, which may be larger than memory, through DataLoaders."""
 
 import math
-import os
-import sys
+import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, get_worker_info
 
-from bsbench import interrupts
+from bsbench.processes import leave_stopping_to_parent, without_main_module
+from bsbench.progress import note
 from bsbench.seeds import aside, derive_seed, seed_all
 from bsbench.tasks.base import Batch, Piece, Shard, Split
 
@@ -74,35 +75,73 @@ class Fetcher:
         return order.batch._replace(pieces=pieces)
 
 
+@dataclass(eq=False)
+class WorkersFetcher:
+    """Loads batches in a worker process, from a copy of the data that the worker builds itself.
+
+    Forking would share the data, but it can deadlock a process that has threads, and the workers
+    would move each other's open files. Pickling would refuse many Datasets, and read a mapped file
+    whole.
+    """
+
+    rebuild: Callable[[], Fetcher | None]  # None if the copy is not the same as the run's data
+
+    @cached_property
+    def fetcher(self) -> Fetcher | None:
+        return self.rebuild()
+
+    def __getitem__(self, order: Order) -> Batch | Order:
+        """Return the batch, or hand the order back for the run's own process to load."""
+        return self.fetcher[order] if self.fetcher else order
+
+
 class Loaders:
     """Keeps its workers between passes, as starting them takes longer than a short epoch."""
 
-    def __init__(self, fetcher: Fetcher, workers: int, device: torch.device) -> None:
-        self.fetcher, self.workers, self.device = fetcher, workers, device
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        device: torch.device,
+        workers: int = 0,
+        rebuild: Callable[[], Fetcher | None] | None = None,
+    ) -> None:
+        self.fetcher, self.device, self.workers = fetcher, device, workers
+        self.source = WorkersFetcher(rebuild) if workers and rebuild else fetcher
         self.idle: list[DataLoader] = []
+        self.has_warned = False
 
     def load(self, orders: Iterator[Order]) -> Iterator[Batch]:
         loader = self.idle.pop() if self.idle else self._new_loader()
         loader.sampler.orders = orders  # type: ignore[attr-defined]
         try:
-            for batch in loader:
+            with without_main_module():
+                loaded = iter(loader)
+            for item in loaded:
+                batch = self._load_here(item) if isinstance(item, Order) else item
                 # A task weights its means by the count, which collating may have hidden.
                 pieces = [Piece((to_device(data, self.device), n), n) for data, n in batch.pieces]
                 yield batch._replace(pieces=pieces)
         finally:
             self.idle.append(loader)
 
+    def _load_here(self, order: Order) -> Batch:
+        if not self.has_warned:
+            self.has_warned = True
+            note("Workers could not build the same code and data again, so this run loads its own.")
+        return self.fetcher[order]
+
     def _new_loader(self) -> DataLoader:
-        # Forking shares the data with the workers, and needs none of it to be picklable.
-        forks = self.workers and sys.platform == "linux"
+        # Workers are forked from a server that has imported torch once, and has no threads.
+        server = multiprocessing.get_context("forkserver")
+        server.set_forkserver_preload([__name__])
         return DataLoader(
-            self.fetcher,  # type: ignore[arg-type]
+            self.source,  # type: ignore[arg-type]
             batch_size=None,
             sampler=_Orders(),
             collate_fn=_as_it_is,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
-            multiprocessing_context="fork" if forks else None,
+            multiprocessing_context=server if self.workers else None,
             worker_init_fn=_start_worker,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # or starting a pass would draw from the run's own stream
@@ -121,7 +160,7 @@ def _as_it_is(batch: Any) -> Any:
 
 
 def _start_worker(_: int) -> None:
-    interrupts.leave_stopping_to(os.getppid())  # it has inherited the run's lock
+    leave_stopping_to_parent()
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ class TableTask(ArrayTask):
             self.target = Rescale(float(training.mean()), float(training.std()) or 1.0)
 
     @cached_property
-    def encoder(self) -> "Encoder":
+    def encoder(self) -> Encoder:
         training = self.features[self.rows["train"]]
         if self.is_papers:
             return UnitRange(training)

@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+import statistics
+import time
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from numbers import Real
 from typing import Any
 
@@ -16,6 +19,7 @@ from torch.utils.data import IterableDataset, default_collate
 
 from bsbench.config.schema import Config, CustomTask
 from bsbench.custom.build import custom_task
+from bsbench.custom.fingerprint import code_facts
 from bsbench.custom.opened_files import with_files_read
 from bsbench.custom.targets import load_target
 from bsbench.data.folds import validation_rows
@@ -26,6 +30,9 @@ from bsbench.tasks.base import Model, Shard, Split, Sums, Task
 from bsbench.tasks.streaming import Fetcher, Loaders, Shuffle, StreamedSplit
 
 MAX_WORKERS = 4
+# Seconds per example. Data that loads faster is in memory, and workers would only copy it.
+SLOW_TO_LOAD = 1e-4
+TIMED_EXAMPLES = 16
 # Of each split, the fingerprint reads a fixed sample until it has this much.
 SAMPLE_EXAMPLES, SAMPLE_BYTES = 10_000, 8 << 20
 USUALLY_MAXIMISED = re.compile(r"(.*_)?(acc|accuracy|auc|auroc|f1|r2|top\d+)", re.IGNORECASE)
@@ -52,6 +59,21 @@ class Loaded:
                     if (read := read + len(content)) > SAMPLE_BYTES:
                         break
         return digest.hexdigest()
+
+    @cached_property
+    def fetcher(self) -> Fetcher:
+        return Fetcher(self.datasets, getattr(self.task, "collate", default_collate))
+
+    @cached_property
+    def is_slow_to_load(self) -> bool:
+        """Whether workers would pay. They change no result, so this may go by the clock."""
+        train, seconds = self.datasets["train"], []
+        with aside(0):
+            for number in range(TIMED_EXAMPLES):
+                started = time.perf_counter()
+                train[number * len(train) // TIMED_EXAMPLES]
+                seconds.append(time.perf_counter() - started)
+        return statistics.median(seconds) > SLOW_TO_LOAD
 
 
 @lru_cache(maxsize=4)
@@ -84,19 +106,34 @@ def load(settings: str) -> Loaded:
     return Loaded(task, dict(datasets), files_read)
 
 
+def _identity(settings: str) -> tuple[str, str]:
+    """Return the digests of a task's data and code, as this process has them."""
+    target = CustomTask.model_validate_json(settings).target
+    return load(settings).fingerprint, code_facts("task", [target], [])["task_code"]
+
+
+def _rebuild(settings: str, identity: tuple[str, str]) -> Fetcher | None:
+    """Build a task's data again in a worker. The user's files may have been edited meanwhile."""
+    with suppress(Exception):  # it was built once, so the run's own process can do without us
+        if _identity(settings) == identity:
+            return load(settings).fetcher
+    return None
+
+
 class UserTask(Task):
     def __init__(self, config: Config, device: torch.device) -> None:
         super().__init__(config, device)
         assert config.task is not None and config.trainer.batch_size
-        self.name, self.loaded = (
-            config.task.target,
-            load(config.task.model_dump_json(by_alias=True)),
-        )
+        settings = config.task.model_dump_json(by_alias=True)
+        self.name, self.loaded = config.task.target, load(settings)
         self.user, self.evaluation_batch = self.loaded.task, config.trainer.batch_size
-        self.fetcher = Fetcher(self.loaded.datasets, getattr(self.user, "collate", default_collate))
         workers = config.trainer.workers
-        workers = min(torch.get_num_threads(), MAX_WORKERS) if workers is None else workers
-        self.loaders = Loaders(self.fetcher, workers, device)
+        if workers is None:
+            workers = (
+                min(torch.get_num_threads(), MAX_WORKERS) if self.loaded.is_slow_to_load else 0
+            )
+        rebuild = partial(_rebuild, settings, _identity(settings))
+        self.loaders = Loaders(self.loaded.fetcher, device, workers, rebuild)
 
     @property
     def fingerprint(self) -> str:
@@ -130,7 +167,7 @@ class UserTask(Task):
         self.loaded.last_weights = weakref.WeakValueDictionary(weights)
 
         # A first pass finds mistakes before any training, sizes lazy layers and names the metric.
-        loaders = Loaders(self.fetcher, 0, self.device)
+        loaders = Loaders(self.loaded.fetcher, self.device)
         train = StreamedSplit(loaders, "train", range(len(self.loaded.datasets["train"])))
         shard = Shard(pieces=self.config.trainer.accumulate)
         batch, _ = next(train.batches(self.evaluation_batch, shard, seed=0)).pieces[0].data

@@ -40,18 +40,6 @@ def load_state(path: Path, discard_damaged: bool = False) -> State:
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, saved: State) -> None:
-    """torch would cast every tensor in its state to the type of the weights."""
-
-    def restore_types(live: Any, stored: Any) -> None:
-        if isinstance(live, torch.Tensor) and isinstance(stored, torch.Tensor):
-            if live.dtype != stored.dtype:
-                live.data = stored.to(live.device)
-        elif isinstance(live, dict) and isinstance(stored, dict):
-            for key in live.keys() & stored.keys():
-                restore_types(live[key], stored[key])
-        elif isinstance(live, list | tuple) and isinstance(stored, list | tuple):
-            for pair in zip(live, stored, strict=False):
-                restore_types(*pair)
-
-    optimizer.load_state_dict(saved)
-    restore_types(optimizer.state_dict(), saved)
+    """Load an optimizer's state without casting its tensors to the type of the weights."""
+    with torch.optim.preserve_state_dtype_on_load():
+        optimizer.load_state_dict(saved)

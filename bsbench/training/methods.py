@@ -1,6 +1,5 @@
 """What a step is: one batch for most optimizers, a line search on the whole set for CG."""
 
-import inspect
 import itertools
 import math
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from bsbench import interrupts
 from bsbench.config.schema import CgConfig, Config, Custom, MuonConfig
+from bsbench.custom.targets import signature_of
 from bsbench.errors import InputError
 from bsbench.optim import ConjugateGradient
 from bsbench.runs.folder import Row
@@ -71,7 +71,7 @@ class MinibatchMethod:
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         self.stopwatch = Stopwatch(self.world.device)
 
-        closure = inspect.signature(self.optimizer.step).parameters.get("closure")
+        closure = signature_of(self.optimizer.step).parameters.get("closure")
         self.insists_on_closure = closure is not None and closure.default is closure.empty
         self.takes_closure = self.insists_on_closure or getattr(config.optimizer, "closure", False)
         self.settings = config.optimizer

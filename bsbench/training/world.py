@@ -1,12 +1,9 @@
 """This process's place among those that train one model."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -30,13 +27,13 @@ class World:
             distributed.all_reduce(tensor)
         return tensor
 
-    def from_leader(self, value: T) -> T:
+    def from_leader[T](self, value: T) -> T:
         box = [value]
         if self.size > 1:
             distributed.broadcast_object_list(box, src=0)
         return box[0]
 
-    def from_all(self, value: T) -> list[T]:
+    def from_all[T](self, value: T) -> list[T]:
         values = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)

@@ -105,7 +105,7 @@ def cifar_with_loader(config: Any) -> Work:
     torch.backends.cudnn.benchmark = True
     model = resnet34(3, 10).to(config.trainer.accelerator)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
-    workers = {"num_workers": 2, "multiprocessing_context": "fork"} if on_gpu else {}
+    workers = {"num_workers": 2, "persistent_workers": True} if on_gpu else {}
     loader = DataLoader(CifarImages(config), 128, shuffle=True, **workers)  # type: ignore[arg-type]
 
     def work() -> int:

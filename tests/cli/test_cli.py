@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 import yaml
+from omegaconf import OmegaConf
 from support import config_of, jobs_of, runs_in
 
 from bsbench.cli import usage
+from bsbench.config.compose import Composer
+from bsbench.errors import InputError
 
 TORCH_FREE = """
 import sys
@@ -118,6 +121,45 @@ def test_cfg_prints_the_resolved_config_and_runs_nothing(bench):
     printed = yaml.safe_load(bench("train dataset=ptb optimizer=sgd --cfg job").out)
     assert (printed["optimizer"]["lr"], printed["trainer"]["clip_norm"]) == (50, 0.25)
     assert not runs_in()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimizer.betas=[0.5,0.6] seed=3",
+        "+optimizer.a.b=1 ++optimizer.a.c=2 ++seed=4",
+        "+trainer.clip_norm=2 +trainer={epochs:2}",
+        "~trainer.workers ~seed",
+        "~optimizer.eps=1e-8 ~force",
+        "~seed=7",
+        "+seed=1",
+        "sede=1",
+        "seed@x=1",
+    ],
+)
+def test_values_are_overridden_as_hydra_does_it(line):
+    composer = Composer()
+    try:
+        expected = composer.compose(line.split())
+    except InputError:
+        with pytest.raises(InputError):
+            composer.settings(line.split())
+    else:
+        keys = [key for key in expected if key != "hydra"]
+        plain = OmegaConf.to_container(OmegaConf.masked_copy(expected, keys), resolve=True)
+        assert composer.settings(line.split())[0] == plain
+
+
+def test_hydras_own_settings_are_printed(bench):
+    printed = yaml.safe_load(bench("train hydra/launcher=slurm --cfg hydra --resolve").out)
+    assert list(printed) == ["hydra"] and printed["hydra"]["launcher"]["mem_gb"] == 16
+
+
+def test_help_imports_no_heavy_library():
+    script = "import sys, bsbench.cli as c; c.main(['--help']); sys.exit(' '.join(sys.modules))"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "bsbench.cli" in loaded
+    assert not {"torch", "pandas", "hydra", "matplotlib"} & set(loaded.split())
 
 
 def test_examples_in_the_help_are_valid(bench, write_code):

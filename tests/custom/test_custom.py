@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import IMAGES, assert_same_run, dark_and_light, jobs_of, runs_in
 
+from bsbench.custom import fingerprint
 from bsbench.runs.identity import run_name
 
 MINE = """
@@ -260,3 +261,21 @@ def test_errors_in_the_users_code_keep_their_traceback(bench, file, code):
     Path(file).write_text(code)
     result = bench(f"train {PLAIN}")
     assert result.status == 1 and f'{file}", line 1' in result.err
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(bench, write_code):
+    write_code(
+        typed="import torch\n"
+        "class Typed(torch.optim.SGD):\n"
+        "    def __init__(self, params: ParamsT, lr: Rate = 0.1): super().__init__(params, lr)\n"
+        "    def step(self, closure: Closure = None): super().step()\n"
+    )
+    assert bench.train("optimizer=typed.Typed trainer.epochs=3").summary["test_accuracy"] > 0.8
+
+
+def test_a_new_version_of_a_package_makes_a_new_run(bench, write_code, monkeypatch):
+    for release in "1.0", "1.0", "1.1":
+        monkeypatch.setattr(fingerprint, "_installed", lambda module, _, v=release: [(module, v)])
+        write_code()
+        bench("train optimizer=torch.optim.NAdam trainer.epochs=1")
+    assert len(runs_in()) == 2

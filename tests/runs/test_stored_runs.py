@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import ROOT, Run, runs_in
 
+from bsbench.custom import fingerprint
 from bsbench.runs import identity
 
 STORED = ROOT / "tests/stored"
@@ -61,6 +62,9 @@ def test_stored_runs_are_skipped_resumed_and_reproduced(bench, monkeypatch, pair
     shutil.copytree(STORED / pairs, ".", dirs_exist_ok=True)
     [stored] = runs_in(f"whole/{name}")
     line = RECORDS[pairs]["commands"][name]
+    # An optimizer that is named by its class goes by its package's version, whatever is installed.
+    release = stored.summary["torch_version"].partition("+")[0]
+    monkeypatch.setattr(fingerprint, "_installed", lambda module, _: [(module, release)])
     revised = "Skipped" not in bench(f"train {line} output_dir=whole/{name}").out
     assert revised == (name in REVISED_SINCE[pairs])
     exact = not revised and arithmetic() == RECORDS[pairs]["arithmetic"]

@@ -11,7 +11,7 @@ import bsbench
 from bsbench.tasks.base import Shard
 
 MINE = """
-import os, random, numpy, torch, torchvision
+import os, random, time, numpy, torch, torchvision
 from torch import nn
 from torch.utils.data import Dataset, TensorDataset, get_worker_info
 
@@ -47,7 +47,7 @@ class Jittered(Dataset):
     def __getitem__(self, index):
         noise = torch.rand(()) + numpy.random.rand() + random.random()
         values = [float(index), float(noise)][: 1 + index % 2]
-        return {"x": values, "worker": bool(get_worker_info())}
+        return {"x": values}
 
 class Ragged:
     def datasets(self):
@@ -62,6 +62,29 @@ class Ragged:
 
     def loss(self, model, batch):
         return (model(batch["x"]) - 1).square().mean()
+
+class Uncollated(Ragged):
+    def collate(self, examples):
+        return [example | {"worker": bool(get_worker_info())} for example in examples]
+
+class FromOpenFile(Line):
+    def datasets(self):
+        file = open("rows.bin", "rb", buffering=0)
+        decode = lambda byte: torch.full((3,), 1.0 * byte)
+
+        class Rows(Dataset):
+            def __len__(self):
+                return 200
+
+            def __getitem__(self, index):
+                file.seek(index)
+                time.sleep(2e-4)
+                return decode(file.read(1)[0])
+
+        return dict.fromkeys(["train", "test"], Rows())
+
+    def collate(self, rows):
+        return torch.stack(rows), torch.tensor([bool(get_worker_info())])
 
 class Photos:
     def datasets(self):
@@ -134,8 +157,7 @@ def test_random_transforms_depend_on_the_epoch_and_not_on_workers_or_resuming(be
     cut(f"{line} trainer.workers=2", 6, "cut", every_step=True)
     assert_same_run(bench.train(f"{line} trainer.workers=1", "cut"), bench.train(line))
 
-    task = task_of("task=mine.Ragged")
-    task.fetcher.__dict__["collate"] = lambda examples: examples
+    task = task_of("task=mine.Uncollated trainer.workers=1")
     first, second = (
         next(task.splits["train"].batches(50, Shard(), seed)).pieces[0].data[0] for seed in (1, 2)
     )
@@ -143,6 +165,33 @@ def test_random_transforms_depend_on_the_epoch_and_not_on_workers_or_resuming(be
     assert sorted(example["x"][0] for example in first) == list(range(50))
     assert len({example["x"][1] for example in first + second if example["x"][1:]}) == 50
     task.close()
+
+
+def one_pass(task):
+    batches = [batch.pieces[0].data[0] for batch in task.splits["train"].batches(20, Shard())]
+    task.close()
+    inputs, by_worker = map(torch.cat, zip(*batches, strict=True))
+    return inputs[:, 0].tolist(), set(by_worker.flatten().tolist())
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_workers_share_no_open_file_and_need_nothing_pickled():
+    Path("rows.bin").write_bytes(bytes(range(200)))
+    assert one_pass(task_of("task=mine.FromOpenFile trainer.workers=2")) == ([*range(200)], {True})
+
+
+@pytest.mark.parametrize("edit", [MINE.replace("1.0 * byte", "2.0 * byte"), "half a line ("])
+def test_an_edit_during_a_command_does_not_reach_its_workers(edit):
+    Path("rows.bin").write_bytes(bytes(range(200)))
+    task = task_of("task=mine.FromOpenFile trainer.workers=1")
+    Path("mine.py").write_text(edit)
+    assert one_pass(task) == ([*range(200)], {False})
+
+
+def test_only_data_that_is_slow_to_load_gets_workers_by_default():
+    Path("rows.bin").write_bytes(bytes(range(200)))
+    tasks = [task_of(f"task=mine.{name}") for name in ("FromOpenFile", "Line")]
+    assert [task.loaders.workers for task in tasks] == [1, 0]
 
 
 def test_torchvision_dataset_with_transforms(bench):
