@@ -40,7 +40,7 @@ def find_table(all_lines: Iterable[Line], config: CsvData) -> Layout:
         raise InputError(f"{config.path} holds no table.")
     # Spreadsheets pad every row with empty cells, so go by the cells that hold something.
     length = Counter(len(cells) for _, cells in sample[::-1]).most_common(1)[0][0]
-    used = {place for _, cells in sample for place, cell in enumerate(cells[:length]) if cell}
+    used = {index for _, cells in sample for index, cell in enumerate(cells[:length]) if cell}
     if len(used) < 2:
         raise InputError(f"{config.path} has one column. Set dataset.delimiter if it has more.")
 
@@ -50,7 +50,7 @@ def find_table(all_lines: Iterable[Line], config: CsvData) -> Layout:
         spans = len(line[1]) >= length or len(filled) >= len(used)
         return len(filled) > 1 and spans and (has_number or 2 * len(filled) > len(used))
 
-    start = next((place for place, line in enumerate(sample) if is_full(line)), 0)
+    start = next((index for index, line in enumerate(sample) if is_full(line)), 0)
     first = (sample[start][1] + [""] * length)[:length]
     rest = [cells for _, cells in sample[start + 1 :]]
     columns = list(itertools.zip_longest(*rest, fillvalue=""))

@@ -23,9 +23,9 @@ from bsbench.data.csv_columns import (
     twin_name,
 )
 from bsbench.data.csv_layout import MAX_MISFITS, Layout
-from bsbench.data.doubts import Doubts
 from bsbench.data.sources import Source
 from bsbench.data.table_files import read_layout
+from bsbench.data.table_problems import TableProblems
 from bsbench.data.user_files import some_of
 from bsbench.errors import suggest
 
@@ -41,23 +41,27 @@ class _Reader:
     """After a doubt it goes on with the likeliest answer, to find the other doubts too."""
 
     def __init__(self, config: CsvData, layout: Layout) -> None:
-        self.config, self.layout, self.doubts = config, layout, Doubts(config)
+        self.config, self.layout, self.problems = config, layout, TableProblems(config)
         self._check_layout()
         header = [normal(" ".join(name.split())) for name in layout.header or []]
         self.names = [str(n + 1) for n in range(layout.cells.shape[1])]
         self.names[: len(header)] = [name or str(n + 1) for n, name in enumerate(header)]
-        self.places = np.flatnonzero((layout.cells != "").any(axis=0)).tolist()
-        self.indices = set(
-            itertools.takewhile(lambda n: header and INDEX_NAME.fullmatch(header[n]), self.places)
+        self.positions = np.flatnonzero((layout.cells != "").any(axis=0)).tolist()
+        self.index_columns = set(
+            itertools.takewhile(
+                lambda n: header and INDEX_NAME.fullmatch(header[n]), self.positions
+            )
         )
         self.ignored, self.categorical, self.kept = (
-            {self._place(name, key) for name in getattr(config, key)}
+            {self._find_column(name, key) for name in getattr(config, key)}
             for key in ("ignore", "categorical", "keep")
         )
         self.categorical |= layout.categorical
         self.missing = {*csv_numbers.MISSING, *map(str, config.missing)}
         self.missing_numbers = csv_numbers.plain_numbers(np.array(list(self.missing), object))
-        sampled = [Column.of("", layout.cells[:SAMPLE_VALUES, place]) for place in self.places]
+        sampled = [
+            Column.of("", layout.cells[:SAMPLE_VALUES, position]) for position in self.positions
+        ]
         self.decimal_marks = set().union(*(column.decimal_marks for column in sampled))
 
     def read(self) -> Source:
@@ -68,41 +72,43 @@ class _Reader:
         features: list[NDArray] = []
         kinds, left_out, categories = [], [], {}
         width = 0  # once one-hot encoded
-        for place in self.places:
-            if place == target:
+        for position in self.positions:
+            if position == target:
                 continue
-            if place in self.ignored or place in self.indices - self.kept:
-                left_out.append(self.names[place] + " (an index)" * (place not in self.ignored))
+            if position in self.ignored or position in self.index_columns - self.kept:
+                left_out.append(
+                    self.names[position] + " (an index)" * (position not in self.ignored)
+                )
                 continue
-            column = self._column(place)
-            is_numeric = column.is_numeric and place not in self.categorical
+            column = self._column(position)
+            is_numeric = column.is_numeric and position not in self.categorical
             present = ~self._is_missing(column)
             values = np.where(present, present.cumsum() - 1, np.nan)[column.codes]
-            values = self._numbers(column, place) if is_numeric else values
-            if place not in self.kept and self._is_id(
-                place, column, values, is_numeric, not features
+            values = self._numbers(column, position) if is_numeric else values
+            if position not in self.kept and self._is_id(
+                position, column, values, is_numeric, not features
             ):
                 left_out.append(f"{column.name} (an ID)")
                 continue
-            if place not in self.kept and is_copy(values, labels):
-                self.doubts.add(
+            if position not in self.kept and is_copy(values, labels):
+                self.problems.add(
                     f"column {column.name} is the target, {self.names[target]}, in other words. "
                     "List it in dataset.ignore, or in dataset.keep.",
-                    ignore=[self._reference(place)],
+                    ignore=[self._reference(position)],
                 )
             features.append(values)
             kinds.append(is_numeric)
-            name = f"{column.name} ({place + 1})" if column.name in categories else column.name
+            name = f"{column.name} ({position + 1})" if column.name in categories else column.name
             categories[name] = [] if is_numeric else list(column.values[present])
             width += 1 if is_numeric else len(column.values)
             if width * len(labels) > MAX_ENCODED_CELLS:
-                raise self.doubts.error(
+                raise self.problems.error(
                     f"with column {column.name}, the encoded table passes {MAX_ENCODED_CELLS:,} "
                     "cells. Leave columns out with dataset.ignore."
                 )
         if not features:
-            raise self.doubts.error(f"no feature is left, with {some_of(left_out)} left out.")
-        self.doubts.check()
+            raise self.problems.error(f"no feature is left, with {some_of(left_out)} left out.")
+        self.problems.check()
 
         table = np.column_stack(features)
         arrays = {"features": table, "labels": labels, "is_numeric": np.array(kinds)}
@@ -144,40 +150,42 @@ class _Reader:
                 f"line {number}: {len(cells)} cell(s) where the table has {layout.cells.shape[1]}"
             )
             if len(others) >= min(MAX_MISFITS, len(layout.lines) / 2):
-                raise self.doubts.error(
+                raise self.problems.error(
                     f"{problem}, and many more lines do not fit. Check its quotes, or set "
                     "dataset.delimiter."
                 )
-            self.doubts.add(
+            self.problems.add(
                 problem
                 + f", and {len(others)} more line(s) do not fit" * bool(others)
                 + ". Fix that, or list such lines in dataset.skip_lines.",
                 skip_lines=[number for number, _ in layout.misfits],
             )
         if layout.is_header_a_guess:
-            self.doubts.add(
+            self.problems.add(
                 f"the first {layout.unit} could be the header or a row. Set dataset.header to "
                 "true or false.",
                 header=True,
             )
         if not len(layout.lines):
-            raise self.doubts.error("it holds no table.")
+            raise self.problems.error("it holds no table.")
 
     def _target(self) -> tuple[int, bool]:
         """And whether it is more than the last column."""
         if self.config.target is not None:
-            return self._place(self.config.target, "target"), True
-        *others, last = [place for place in self.places if place not in self.ignored] or [0]
+            return self._find_column(self.config.target, "target"), True
+        *others, last = [
+            position for position in self.positions if position not in self.ignored
+        ] or [0]
         sample = self.layout.cells[:: max(len(self.layout.lines) // (10 * SAMPLE_VALUES), 1)]
         columns = {
-            Column.of(self.names[n], sample[:, n]): n for n in others if n not in self.indices
+            Column.of(self.names[n], sample[:, n]): n for n in others if n not in self.index_columns
         }
         rows = len(sample)
         rest = [c for c in columns if c.is_numeric or len(c.values) < 0.9 * rows]
         found = likelier_class(Column.of(self.names[last], sample[:, last]), rest)
         if found is None or self.config.regression:
             return last, False
-        self.doubts.add(
+        self.problems.add(
             f"the last column is {self.names[last]}, but column {found[0].name} is the likelier "
             f"class, {found[1]}. Name the one to predict as dataset.target.",
             target=self._reference(columns[found[0]]),
@@ -194,62 +202,62 @@ class _Reader:
         lines = layout.lines[is_missing].tolist()
         self.unlabelled = len(lines)
         if is_missing.all():
-            raise self.doubts.error(f"column {column.name} holds nothing. Set dataset.target.")
+            raise self.problems.error(f"column {column.name} holds nothing. Set dataset.target.")
         if lines and not self.config.skip_unlabelled:
-            settles: Any = (
+            overrides: Any = (
                 {"skip_lines": lines} if len(lines) <= MAX_LISTED else {"skip_unlabelled": True}
             )
-            self.doubts.add(
+            self.problems.add(
                 f"{layout.unit} {lines[0]} has no class or value in column {column.name}"
                 + f", and {len(lines) - 1:,} more have none" * (len(lines) > 1)
-                + f". Choose another dataset.target, or use dataset.{next(iter(settles))}.",
-                **settles,
+                + f". Choose another dataset.target, or use dataset.{next(iter(overrides))}.",
+                **overrides,
             )
         if lines:
             layout.cells, layout.lines = layout.cells[~is_missing], layout.lines[~is_missing]
 
-    def _labels(self, place: int, is_named: bool) -> tuple[NDArray, list[str]]:
+    def _labels(self, position: int, is_named: bool) -> tuple[NDArray, list[str]]:
         """And the classes' names, of which regression has none."""
-        column, regression = self._column(place), self.config.regression
+        column, regression = self._column(position), self.config.regression
         numbers = self._parse(column) if column.is_numeric else np.array([np.nan])
         rows = len(column.codes)
-        if regression is None and place not in self.categorical and is_continuous(numbers, rows):
+        if regression is None and position not in self.categorical and is_continuous(numbers, rows):
             regression = True
             if not is_named:
-                self.doubts.add(
+                self.problems.add(
                     f"the last column, {column.name}, looks continuous ({len(numbers):,} different "
                     "values). Set dataset.regression to true to predict it, or to false for these "
                     "classes. Or name the column of classes as dataset.target.",
                     regression=True,
                 )
         if len(column.values) < 2 or len(set(numbers)) < 2 <= len(numbers):
-            raise self.doubts.error(f"column {column.name} has one value. Set dataset.target.")
+            raise self.problems.error(f"column {column.name} has one value. Set dataset.target.")
         if regression and not column.is_numeric:
-            raise self.doubts.error(
+            raise self.problems.error(
                 f"column {column.name} is text, and dataset.regression needs numbers."
             )
         if regression:
-            return self._numbers(column, place), []
+            return self._numbers(column, position), []
 
         # 1 and 1.0 are one class.
         merged = pd.factorize(self._class_names(column) if np.isnan(numbers).any() else numbers)[0]
         names = column.values[np.unique(merged, return_index=True)[1]]
         if len(names) > most_classes(rows):
-            raise self.doubts.error(
+            raise self.problems.error(
                 f"column {column.name} looks like an ID or free text ({len(names):,} different "
                 "values). Name the column to predict with dataset.target."
                 + " To regress on this one, add dataset.regression=true."
                 * column.is_numeric
             )
         if len(names) < 2:
-            raise self.doubts.error(f"column {column.name} has one class. Set dataset.target.")
+            raise self.problems.error(f"column {column.name} has one class. Set dataset.target.")
         return merged[column.codes].astype(np.int64), list(names)
 
     def _class_names(self, column: Column) -> NDArray:
         plain = pd.Series(list(map(twin_name, column.values)))
         twins = column.values[plain.duplicated(keep=False)]
         if len(twins) and self.config.merge_classes is None and column.could_be_classes:
-            self.doubts.add(
+            self.problems.add(
                 f"the classes {some_of([repr(twin) for twin in sorted(twins, key=twin_name)])} "
                 "differ only in case or a final full stop. Set dataset.merge_classes to true "
                 "or false.",
@@ -257,27 +265,27 @@ class _Reader:
             )
         return column.values if self.config.merge_classes is False else plain.to_numpy()
 
-    def _column(self, place: int) -> Column:
-        return Column.of(self.names[place], self.layout.cells[:, place])
+    def _column(self, position: int) -> Column:
+        return Column.of(self.names[position], self.layout.cells[:, position])
 
-    def _place(self, name: str | int, key: str) -> int:
-        found = [place for place, own in enumerate(self.names) if own == normal(str(name))]
+    def _find_column(self, name: str | int, key: str) -> int:
+        found = [position for position, own in enumerate(self.names) if own == normal(str(name))]
         if not found and isinstance(name, int) and 1 <= name <= len(self.names):
             return name - 1
         if len(found) > 1:
-            raise self.doubts.error(
+            raise self.problems.error(
                 f"two columns are called {name}. Give dataset.{key} its number."
             )
         if not found:
-            raise self.doubts.error(
+            raise self.problems.error(
                 f"dataset.{key} names no column: {name}. {suggest(str(name), self.names)}"
             )
         return found[0]
 
-    def _reference(self, place: int) -> str | int:
+    def _reference(self, position: int) -> str | int:
         """What `_place` takes for it."""
-        name = self.names[place]
-        return place + 1 if self.names.count(name) > 1 or name == str(place + 1) else name
+        name = self.names[position]
+        return position + 1 if self.names.count(name) > 1 or name == str(position + 1) else name
 
     def _is_missing(self, column: Column) -> NDArray:
         """Per distinct value."""
@@ -288,18 +296,18 @@ class _Reader:
 
     def _parse(self, column: Column) -> NDArray:
         """Per distinct value; NaN where it is no number."""
-        decimal = self.config.decimal or self.doubts.settings.get("decimal")
+        decimal = self.config.decimal or self.problems.settings.get("decimal")
         chosen = {"point": {"."}, "comma": {","}}.get(decimal or "")
         marks = chosen or column.decimal_marks or self.decimal_marks
         mark = "," if marks == {","} else "."
         numbers = np.full(len(column.values), np.nan)
         if mark == ".":
             numbers = csv_numbers.plain_numbers(column.values)
-        for place in np.flatnonzero(np.isnan(numbers)):
-            value = column.values[place]
-            numbers[place] = csv_numbers.written_number(value, mark)
-            if "," in value and len(marks) != 1 and not np.isnan(numbers[place]):
-                self.doubts.add(
+        for position in np.flatnonzero(np.isnan(numbers)):
+            value = column.values[position]
+            numbers[position] = csv_numbers.written_number(value, mark)
+            if "," in value and len(marks) != 1 and not np.isnan(numbers[position]):
+                self.problems.add(
                     f"in column {column.name}, {value} could have a decimal comma or a thousands "
                     "separator. Set dataset.decimal to comma or point.",
                     decimal="point",
@@ -307,29 +315,31 @@ class _Reader:
                 return self._parse(column)
         return numbers
 
-    def _numbers(self, column: Column, place: int) -> NDArray:
+    def _numbers(self, column: Column, position: int) -> NDArray:
         numbers, is_missing = self._parse(column), self._is_missing(column)
         stray = np.isnan(numbers) & ~is_missing
         stray[stray] = [
             value.lower() not in csv_numbers.MISSING_NUMBERS for value in column.values[stray]
         ]
         if stray.any():
-            words, settles = column.values[stray].tolist(), dict[str, Any]()
+            words, overrides = column.values[stray].tolist(), dict[str, Any]()
             if len(column.values) <= MAX_LISTED:  # such as 2, 3, 4, 5more
-                settles["categorical"] = [self._reference(place)]
+                overrides["categorical"] = [self._reference(position)]
             else:
                 is_few = len(words) <= MAX_LISTED
-                settles = {"missing": words} if is_few else {"ignore": [self._reference(place)]}
+                overrides = (
+                    {"missing": words} if is_few else {"ignore": [self._reference(position)]}
+                )
             line = self.layout.lines[stray[column.codes].argmax()]
-            self.doubts.add(
+            self.problems.add(
                 f"{self.layout.unit} {line} has {words[0]!r} in the numeric column {column.name}. "
                 "Fix it, list it in dataset.missing, or list the column in dataset.categorical.",
-                **settles,
+                **overrides,
             )
         return np.where(is_missing, np.nan, numbers)[column.codes]
 
     def _is_id(
-        self, place: int, column: Column, values: NDArray, is_numeric: bool, is_first: bool
+        self, position: int, column: Column, values: NDArray, is_numeric: bool, is_first: bool
     ) -> bool:
         rows = len(values)
         distinct = len(column.values) / rows
@@ -342,9 +352,9 @@ class _Reader:
         if not is_numeric or (distinct == 1 and np.ptp(values) == rows - 1):
             return True
         if is_first and (column.name.isdigit() or np.all(np.diff(values) > 0)):
-            self.doubts.add(
+            self.problems.add(
                 f"column {column.name} could be an ID: whole numbers that hardly repeat. "
                 "List it in dataset.ignore or in dataset.keep.",
-                ignore=[self._reference(place)],
+                ignore=[self._reference(position)],
             )
         return False

@@ -15,7 +15,7 @@ from bsbench.errors import InputError
 from bsbench.progress import Progress
 
 USUAL_DEPTHS = (8, 10, 12, 14, 16)  # bits
-AT_ONCE = 64  # files, so that an error ends the reading at once
+FILES_PER_BATCH = 64  # files, so that an error ends the reading at once
 DARK = 64
 
 
@@ -38,12 +38,12 @@ def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
     pixels = np.empty((len(files), size, size, 3), np.uint8)
     deep: dict[int, Range] = {}
     cut: dict[int, int] = {}  # the brightest pixel of each that has lost bits
-    for place, image in enumerate(_decode_all(files, size, None)):
+    for index, image in enumerate(_decode_all(files, size, None)):
         if image.range:
-            deep[place] = image.range
+            deep[index] = image.range
         elif image.pixels is not None:
-            pixels[place] = image.pixels
-            cut |= {place: image.pixels.max()} if image.has_lost_bits else {}
+            pixels[index] = image.pixels
+            cut |= {index: image.pixels.max()} if image.has_lost_bits else {}
     if cut and max(cut.values()) < DARK:
         raise InputError(
             f"{files[min(cut)]} and its like have 16-bit colour but use only the lower bits, "
@@ -51,14 +51,14 @@ def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
         )
     if not deep:
         return pixels, ""
-    if len(kinds := {each.is_float: files[place] for place, each in deep.items()}) > 1:
+    if len(kinds := {each.is_float: files[index] for index, each in deep.items()}) > 1:
         raise InputError(
             f"{kinds[True]} has floats for pixels and {kinds[False]} whole numbers, so no one "
             "scale fits both. Save them alike."
         )
     scale = _scale(list(deep.values()))
-    for place, image in zip(deep, _decode_all([files[n] for n in deep], size, scale), strict=True):
-        pixels[place] = np.asarray(image.pixels)
+    for index, image in zip(deep, _decode_all([files[n] for n in deep], size, scale), strict=True):
+        pixels[index] = np.asarray(image.pixels)
     return (
         pixels,
         f"In {len(deep):,} deep image(s), {scale.low:g} is black and {scale.high:g} white.",
@@ -77,8 +77,8 @@ def _scale(ranges: list[Range]) -> Range:
 
 def _decode_all(files: Sequence[Path], size: int, scale: Range | None) -> Iterator[Decoded]:
     with Progress("reading images", len(files), unit="image") as bar, ThreadPoolExecutor(4) as pool:
-        for start in range(0, len(files), AT_ONCE):
-            some = files[start : start + AT_ONCE]
+        for start in range(0, len(files), FILES_PER_BATCH):
+            some = files[start : start + FILES_PER_BATCH]
             yield from pool.map(partial(_decode, size=size, scale=scale), some)
             bar.advance(len(some))
 

@@ -35,8 +35,8 @@ def read_image_folder(config: ImageFolderData) -> Source:
     if all(map(_split_named, names)):
         raise InputError(f"{config.path}: {' and '.join(names)} need a subfolder for each class.")
     for split, classes in splits.items():
-        if strangers := sorted(set(classes) - set(names)):
-            raise InputError(f"{config.path}: class {strangers[0]} is in {split} but not in train.")
+        if unknown := sorted(set(classes) - set(names)):
+            raise InputError(f"{config.path}: class {unknown[0]} is in {split} but not in train.")
         if not any(classes.values()):
             raise InputError(f"{config.path} has no {split} images in class subfolders.")
     counts = {split: sum(map(len, classes.values())) for split, classes in splits.items()}
@@ -136,7 +136,7 @@ def _with_test_split(
 def _fixed_split(classes: Classes) -> dict[str, Classes]:
     train, test = {}, {}
     for name, files in classes.items():
-        shuffled = [files[place] for place in np.random.RandomState(0).permutation(len(files))]
+        shuffled = [files[index] for index in np.random.RandomState(0).permutation(len(files))]
         test[name] = shuffled[1::TEST_EVERY]
         train[name] = sorted(set(files) - set(test[name]))
     return {"train": train, "test": test}

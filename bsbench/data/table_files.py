@@ -119,7 +119,7 @@ def _of_frame(frame: Any, is_categorical: list[bool], config: CsvData) -> Layout
     kept = (cells != "").any(axis=1) & ~np.isin(rows, config.skip_lines)
     if kept.sum() < 2:
         raise InputError(f"{config.path} holds no table.")
-    declared = {place for place, holds in enumerate(is_categorical) if holds}
+    declared = {index for index, holds in enumerate(is_categorical) if holds}
     names = list(map(str, frame.columns))
     return Layout(names, cells[kept], rows[kept], categorical=declared, unit="row")
 
@@ -127,8 +127,8 @@ def _of_frame(frame: Any, is_categorical: list[bool], config: CsvData) -> Layout
 def _as_text(frame: Any) -> np.ndarray:
     """As `to_csv` would write it."""
     cells = np.empty(frame.shape, StringDType())
-    for place, (_, column) in enumerate(frame.items()):
-        cells[:, place] = np.where(column.isna(), "", column.astype(str).to_numpy(object))
+    for index, (_, column) in enumerate(frame.items()):
+        cells[:, index] = np.where(column.isna(), "", column.astype(str).to_numpy(object))
     return np.strings.strip(cells)
 
 

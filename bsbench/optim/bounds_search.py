@@ -28,21 +28,21 @@ STOP_FACTOR = 4  # the probe ends once the loss is this many times its start
 STOP_WINDOW = 5  # going by the median of so many steps, as one small batch proves little
 TRUSTED_PASSES = 5  # a probe that sees its data more often than this may learn it by heart
 
-RUNG = 3  # from one trial's max_lr to the next
+RATE_FACTOR = 3  # from one trial's max_lr to the next
 MAX_TRIALS = 8  # keeps the whole search under 6% of a 125-epoch CIFAR run
 PROBE_STEPS_PER_TRIAL_STEP = 6
 MIN_TRIAL_STEPS = 20
 OPENING = 1 / 8  # of a trial's steps
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
-BY_HEART = 0.001  # of the first loss
+MEMORISED = 0.001  # of the first loss
 LEVEL = 0.01  # neighbouring trials whose training losses differ by less are on one plateau
 TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
 MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
 # A run of n trials' lengths gets the best trial's rate times BOLDNESS / n^DECLINE, as fitted to
 # the development tasks of scripts/regret.
-BOLDNESS, DECLINE, MAX_DIVISOR = 1.6, 0.75, 4.5
-SCOUTED_RUNGS = 4  # so many are tried upwards, although the loss does not improve
+RATE_SCALE, LENGTH_EXPONENT, MAX_DIVISOR = 1.6, 0.75, 4.5
+MIN_CLIMBING_TRIALS = 4  # so many are tried upwards, although the loss does not improve
 MAX_HELD_OUT = 2000  # examples
 
 
@@ -219,8 +219,8 @@ def search_bounds(
     if found.reading and (is_trusted or found.reading < first):
         first = found.reading
 
-    def run_trial(rung: float) -> Trial:
-        max_lr = three_digits(first * RUNG**rung)
+    def run_trial(power: float) -> Trial:
+        max_lr = three_digits(first * RATE_FACTOR**power)
         found.trials.append(_trial(fresh(), max_lr, steps, total_steps, steps_per_epoch, options))
         found.steps += found.trials[-1].steps
         return found.trials[-1]
@@ -242,94 +242,100 @@ class _Ladder:
     ) -> None:
         self.found, self.run_trial = found, run_trial
         self.lengths = lengths  # the real run's steps over a trial's
-        self.rungs = {0: run_trial(0)}  # and the last trial is kept for the choice itself
-        while len(self.rungs) < MAX_TRIALS - 1 and (rung := self._next()) is not None:
-            self.rungs[rung] = run_trial(rung)
+        self.trials = {0: run_trial(0)}  # and the last trial is kept for the choice itself
+        while len(self.trials) < MAX_TRIALS - 1 and (power := self._next()) is not None:
+            self.trials[power] = run_trial(power)
 
     def choose(self, first_may_stand: bool) -> Trial | None:
         best = self._best()
         if best is None:
             return None
         # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
-        divisor = min(self.lengths**DECLINE / BOLDNESS, MAX_DIVISOR)
-        rung = min(self._vertex(best) - math.log(divisor, RUNG), max(self._contenders))
-        at_cliff = best + 1 in self.rungs and not self._is_sound(self.rungs[best + 1])
-        if at_cliff or best == max(self.rungs):  # the cliff may be just past the last trial
-            rung = min(rung, best - 1)
+        divisor = min(self.lengths**LENGTH_EXPONENT / RATE_SCALE, MAX_DIVISOR)
+        power = min(self._vertex(best) - math.log(divisor, RATE_FACTOR), max(self._eligible))
+        next_fails = best + 1 in self.trials and not self._is_sound(self.trials[best + 1])
+        if next_fails or best == max(self.trials):  # the cliff may be just past the last trial
+            power = min(power, best - 1)
         # Short trials favour what pays soon, which on a deep network is far too low a rate.
         if first_may_stand:
-            rung = max([rung, *(each for each in self._clear_of_the_cliff if each <= 0)])
-        candidate = self.rungs[int(rung)] if rung in self.rungs else self.run_trial(rung)
+            power = max([power, *(each for each in self._safe_powers if each <= 0)])
+        candidate = self.trials[int(power)] if power in self.trials else self.run_trial(power)
         # A trial that was merely slow will catch up in a run that is a rung's factor longer.
-        catches_up = rung < best and self.lengths >= RUNG and self.found.has_learnt(candidate)
+        catches_up = (
+            power < best and self.lengths >= RATE_FACTOR and self.found.has_learnt(candidate)
+        )
         if self._is_sound(candidate) or catches_up:
             return candidate
         # What is left is a narrow ridge, which is worth the risk only if it really learnt.
-        learnt_well = self.found.has_learnt(self.rungs[best], share=0.5)
-        return self.rungs[best] if learnt_well or not at_cliff else None
+        learnt_well = self.found.has_learnt(self.trials[best], share=0.5)
+        return self.trials[best] if learnt_well or not next_fails else None
 
     @property
-    def _clear_of_the_cliff(self) -> list[int]:
-        sound = [rung for rung, trial in self.rungs.items() if self._is_sound(trial)]
-        return [rung for rung in sound if rung + 1 in sound]
+    def _safe_powers(self) -> list[int]:
+        sound = [power for power, trial in self.trials.items() if self._is_sound(trial)]
+        return [power for power in sound if power + 1 in sound]
 
     @property
-    def _contenders(self) -> list[int]:
-        learnt = [rung for rung, trial in self.rungs.items() if self.found.has_learnt(trial)]
+    def _eligible(self) -> list[int]:
+        learnt = [power for power, trial in self.trials.items() if self.found.has_learnt(trial)]
         # Once the data is known by heart, a higher rate buys only confidence, until it diverges.
-        by_heart = BY_HEART * self.found.start_loss
-        top = min((r for r in learnt if 0 <= self.rungs[r].train_loss < by_heart), default=math.inf)
-        return sorted(rung for rung in learnt if rung <= top and not self._has_stalled(rung))
+        memorised = MEMORISED * self.found.start_loss
+        top = min(
+            (r for r in learnt if 0 <= self.trials[r].train_loss < memorised), default=math.inf
+        )
+        return sorted(power for power in learnt if power <= top and not self._has_stalled(power))
 
-    def _has_stalled(self, rung: int) -> bool:
+    def _has_stalled(self, power: int) -> bool:
         """On a plateau that a higher rate gets past. Its held-out loss then says nothing."""
-        own = self.rungs[rung].train_loss
-        beside = [t.train_loss for other, t in self.rungs.items() if abs(other - rung) == 1]
-        above = [t.train_loss for other, t in self.rungs.items() if other > rung]
+        own = self.trials[power].train_loss
+        beside = [t.train_loss for other, t in self.trials.items() if abs(other - power) == 1]
+        above = [t.train_loss for other, t in self.trials.items() if other > power]
         is_level = any(abs(own - loss) < LEVEL * abs(own) for loss in beside)
         return is_level and any(own - loss > LEARNT * abs(own) for loss in above)
 
     @property
-    def _least(self) -> float:
-        return min(self.rungs[rung].held_out_loss for rung in self._contenders)
+    def _least_loss(self) -> float:
+        return min(self.trials[power].held_out_loss for power in self._eligible)
 
     def _ties(self) -> list[int]:
         """The contenders whose held-out loss is as good as the least."""
-        if not self._contenders:
+        if not self._eligible:
             return []
-        fall = abs(self.found.start_loss - self._least)
-        limit = self._least + TIE * min(self.lengths, MAX_LENGTHS) * fall
-        return [rung for rung in self._contenders if self.rungs[rung].held_out_loss <= limit]
+        fall = abs(self.found.start_loss - self._least_loss)
+        limit = self._least_loss + TIE * min(self.lengths, MAX_LENGTHS) * fall
+        return [power for power in self._eligible if self.trials[power].held_out_loss <= limit]
 
     def _best(self) -> int | None:
         return min(self._ties(), default=None)
 
     def _next(self) -> int | None:
         """Climb, and then descend, until there is a worse trial on both sides of the best."""
-        lowest, highest = min(self.rungs), max(self.rungs)
+        lowest, highest = min(self.trials), max(self.trials)
         if ties := self._ties():
             # Trials that all stall on a plateau look alike, and a higher rate may get past it.
-            scouts = len(self.rungs) < SCOUTED_RUNGS and self._is_sound(self.rungs[highest])
-            wanted = [ties[-1] + 1, *[highest + 1] * scouts, ties[0] - 1]
-            return next((rung for rung in wanted if rung not in self.rungs), None)
+            keeps_climbing = len(self.trials) < MIN_CLIMBING_TRIALS and self._is_sound(
+                self.trials[highest]
+            )
+            wanted = [ties[-1] + 1, *[highest + 1] * keeps_climbing, ties[0] - 1]
+            return next((power for power in wanted if power not in self.trials), None)
         # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
-        too_high = _has_grown(self.rungs[highest].train_loss, self.found.start_loss, 1.1)
+        too_high = _has_grown(self.trials[highest].train_loss, self.found.start_loss, 1.1)
         return lowest - 1 if too_high or highest > -lowest else highest + 1
 
     def _is_sound(self, trial: Trial) -> bool:
         """Whether it learnt, and lowered the held-out loss at least half as far as the best."""
-        halfway = self._least + abs(self.found.start_loss - self._least) / 2
+        halfway = self._least_loss + abs(self.found.start_loss - self._least_loss) / 2
         return self.found.has_learnt(trial) and trial.held_out_loss <= halfway
 
-    def _vertex(self, rung: int) -> float:
+    def _vertex(self, power: int) -> float:
         """Of the parabola through a rung and its neighbours, at most half a rung away."""
-        if not {rung - 1, rung + 1} <= self.rungs.keys():
-            return rung
-        below, at, above = (self.rungs[rung + step].held_out_loss for step in (-1, 0, 1))
+        if not {power - 1, power + 1} <= self.trials.keys():
+            return power
+        below, at, above = (self.trials[power + step].held_out_loss for step in (-1, 0, 1))
         bend = below - 2 * at + above
         if not 0 < bend < math.inf:
-            return rung
-        return rung + min(max((below - above) / (2 * bend), -0.5), 0.5)
+            return power
+        return power + min(max((below - above) / (2 * bend), -0.5), 0.5)
 
 
 def _probe(network: FreshNetwork, ramp: Sequence[float], weight_decay: float) -> list[float]:

@@ -31,9 +31,9 @@ class Block:
         self.own_inputs = [task.input_shape[0] for task in self.tasks]
         self.widths = [max(self.own_inputs), *self.model.hidden, first.outputs]
         # A line search in float32 soon fails for rounding.
-        needs_double = first.is_papers or isinstance(config.optimizer, CgConfig)
+        needs_double = first.is_uci or isinstance(config.optimizer, CgConfig)
         self.dtype = np.float64 if needs_double else np.float32
-        loss = kernel.SQUARED_LOGISTIC if first.is_papers else kernel.CROSS_ENTROPY
+        loss = kernel.SQUARED_LOGISTIC if first.is_uci else kernel.CROSS_ENTROPY
         loss = kernel.SQUARED if first.target is not None else loss
         self.network = kernel.Network(np.array(self.widths), self.model.activation == "relu", loss)
         self.units = np.array([task.target.deviation if task.target else 0 for task in self.tasks])
@@ -47,18 +47,18 @@ class Block:
 
     def first_weights(self) -> Tensor:
         """[network, weight], the same that each would start from alone."""
-        if self.tasks[0].is_papers:
+        if self.tasks[0].is_uci:
             return torch.from_numpy(nguyen_widrow(self.widths, [fold.seed for fold in self.folds]))
         weights = torch.zeros(len(self.folds), sum((a + 1) * b for a, b in pairwise(self.widths)))
         for network, (task, fold) in enumerate(zip(self.tasks, self.folds, strict=True)):
             seed_all(derive_seed(fold.seed, "weights"))
             own = nn.utils.parameters_to_vector(task.model(fold.seed).parameters())
-            weights[network, self._own_places(network, weights.shape[1])] = own.detach()
+            weights[network, self._weight_mask(network, weights.shape[1])] = own.detach()
         return weights.double() if self.dtype is np.float64 else weights
 
     def state_dict(self, network: int, weights: NDArray) -> dict[str, Tensor]:
-        own = torch.tensor(weights)[self._own_places(network, len(weights))]
-        own = own if self.tasks[0].is_papers else own.float()
+        own = torch.tensor(weights)[self._weight_mask(network, len(weights))]
+        own = own if self.tasks[0].is_uci else own.float()
         sizes = self.own_inputs[network], self.widths[-1], self.model.hidden
         model = mlp(*sizes, self.model.activation).to(own.dtype)
         nn.utils.vector_to_parameters(own, model.parameters())
@@ -107,7 +107,7 @@ class Block:
                 inputs[network, : rows.size] = rows.ravel()
         return kernel.Patterns(inputs, targets, counts)
 
-    def _own_places(self, network: int, size: int) -> Tensor:
+    def _weight_mask(self, network: int, size: int) -> Tensor:
         is_own = torch.ones(size, dtype=torch.bool)
         inputs, units = self.widths[:2]
         is_own[: units * inputs].view(units, inputs)[:, self.own_inputs[network] :] = False

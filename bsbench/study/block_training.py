@@ -22,9 +22,9 @@ from bsbench.runs.folder import Row
 from bsbench.study import compiled_descent as cg
 from bsbench.study import kernel
 from bsbench.study.block import Block, Rows
+from bsbench.study.block_metrics import BlockMetrics
 from bsbench.study.compiled_descent import Descents
 from bsbench.study.curve import Curve, Results
-from bsbench.study.ledger import Ledger
 from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.loop import diagnostics, endings, state_bytes
 from bsbench.training.optimizers import elementwise_optimizer
@@ -51,40 +51,40 @@ class BlockTraining(ABC):
     def __init__(self, config: Config, folds: Sequence[Fold], saved: State) -> None:
         self.config, self.block = config, Block(config, folds, self.shuffles)
         self.weights = self.block.first_weights()
-        self.ledger = Ledger(self.block.columns, self.weights)
+        self.metrics = BlockMetrics(self.block.columns, self.weights)
         if saved:
-            self.ledger.load_state_dict(saved["ledger"])
+            self.metrics.load_state_dict(saved["ledger"])
             self.weights = saved["weights"].clone()
-        self.networks = self.ledger.running()
+        self.networks = self.metrics.running()
         self.block.score("test", self.networks[:0], self.weights)  # loads the code, off the clock
         self._set_up(saved.get("method"))
 
     @property
     def has_ended(self) -> bool:
-        return not len(self.networks) or self.ledger.has_diverged
+        return not len(self.networks) or self.metrics.has_diverged
 
     def epoch(self) -> None:
-        ledger, networks = self.ledger, self.networks
-        ledger.start_clock()
-        step_means, of_method = self._train(len(ledger.epochs) + 1)
+        metrics, networks = self.metrics, self.networks
+        metrics.start_clock()
+        step_means, of_method = self._train(len(metrics.epochs) + 1)
         for split in self.block.packed:
             if split != "train" or self.shuffles:
-                ledger.set_scores(split, networks, self.block.score(split, networks, self.weights))
-        ledger.log_epoch(len(networks), step_means, self.block.seconds)
+                metrics.set_scores(split, networks, self.block.score(split, networks, self.weights))
+        metrics.log_epoch(len(networks), step_means, self.block.seconds)
         self.block.seconds = 0.0
 
-        is_last = len(ledger.epochs) == self.config.trainer.epochs
+        is_last = len(metrics.epochs) == self.config.trainer.epochs
         if is_last:  # no later step will show it
             of_method["diverged"] = ~self.weights.isfinite().all(1).numpy()
         ended = endings(
-            ledger.errors[networks],
-            ledger.gradient_norms[networks],
-            ledger.start_errors[networks],
+            metrics.errors[networks],
+            metrics.gradient_norms[networks],
+            metrics.start_errors[networks],
             self.config.trainer.error_goal,
             of_method,
             is_last,
         )
-        staying = ledger.retire(networks, self.weights, ended)
+        staying = metrics.stop_networks(networks, self.weights, ended)
         if len(staying) < len(networks):
             self.networks = networks[staying]
             self._keep(staying)
@@ -92,14 +92,14 @@ class BlockTraining(ABC):
     def state(self) -> State:
         """A copy, which another thread may save while this one goes on."""
         state = {"weights": self.weights.detach(), "method": self._method_state()}
-        return deepcopy(state) | {"ledger": self.ledger.state_dict()}
+        return deepcopy(state) | {"ledger": self.metrics.state_dict()}
 
     def results(self) -> Results:
-        ledger, folds = self.ledger, self.block.folds
+        metrics, folds = self.metrics, self.block.folds
         first = [network for network, fold in enumerate(folds) if fold.simulation == 0]
-        models = [self.block.state_dict(n, ledger.final_weights[n]) for n in first]
-        curve = Curve(len(folds), ledger.curve_sums())
-        return Results(ledger.rows(folds), curve, models, ledger.optimizer_bytes)
+        models = [self.block.state_dict(n, metrics.final_weights[n]) for n in first]
+        curve = Curve(len(folds), metrics.curve_sums())
+        return Results(metrics.rows(folds), curve, models, metrics.optimizer_bytes)
 
     @abstractmethod
     def _set_up(self, saved: State | None) -> None: ...
@@ -127,10 +127,10 @@ class LineSearches(BlockTraining):
         if saved:
             self.descents = Descents(weights, *(part.numpy().copy() for part in saved["descents"]))
             return
-        self.ledger.start_clock()
+        self.metrics.start_clock()
         self._iterate(is_first=True)
-        self.ledger.start_errors[:] = self.ledger.errors
-        self.ledger.optimizer_bytes = 3 * self.weights[0].nbytes
+        self.metrics.start_errors[:] = self.metrics.errors
+        self.metrics.optimizer_bytes = 3 * self.weights[0].nbytes
 
     def _call(self, networks: Rows, is_first: bool) -> None:
         network, data = self.block.network, self.block.packed["train"]
@@ -140,18 +140,18 @@ class LineSearches(BlockTraining):
         networks, numbers = self.networks, self.descents.numbers
         self._call(networks, is_first)
         self.block.seconds = math.nan  # one call does both the gradients and the search
-        self.ledger.charge(networks, numbers[:, cg.EVALUATIONS])
+        self.metrics.add_evaluations(networks, numbers[:, cg.EVALUATIONS])
         scores = self.block.with_metric(networks, numbers[:, cg.LOSS :].copy())
-        self.ledger.set_scores("train", networks, scores)
+        self.metrics.set_scores("train", networks, scores)
         return numbers
 
     def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
-        ledger, networks, numbers = self.ledger, self.networks, self._iterate(is_first=False)
+        metrics, networks, numbers = self.metrics, self.networks, self._iterate(is_first=False)
         steps, norms = numbers[:, cg.STEP], numbers[:, cg.NORM]
         moved = np.isfinite(steps)
-        ledger.gradient_norms[networks] = norms
-        ledger.iterations[networks] += moved
-        ledger.restarts[networks] += numbers[:, cg.DID_RESTART] * moved
+        metrics.gradient_norms[networks] = norms
+        metrics.iterations[networks] += moved
+        metrics.restarts[networks] += numbers[:, cg.DID_RESTART] * moved
         of_method = {"stationary": norms <= STATIONARY_NORM, "line_search_failed": ~moved}
         return {"step": epoch, "lr": steps[moved].sum() / len(networks)}, of_method
 
@@ -189,8 +189,8 @@ class Steps(BlockTraining):
 
     def _columns(self, epoch: int) -> Row:
         if epoch == 1:
-            self.ledger.optimizer_bytes = state_bytes(self.optimizer) // len(self.networks)
-        self.ledger.iterations[self.networks] += 1
+            self.metrics.optimizer_bytes = state_bytes(self.optimizer) // len(self.networks)
+        self.metrics.iterations[self.networks] += 1
         row = {"step": epoch * self.budget.steps_per_epoch, "lr": self.lr}
         return row | diagnostics(self.optimizer, taken={})
 
@@ -215,27 +215,27 @@ class WholeSetSteps(Steps):
     """The evaluation that judges the goal also gives the next step's gradient."""
 
     def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
-        ledger = self.ledger
+        metrics = self.metrics
         if epoch == 1:
             self._evaluate()
-            ledger.start_errors[:] = ledger.errors
+            metrics.start_errors[:] = metrics.errors
         norms = torch.linalg.vector_norm(self.weights.grad, dim=1)
-        ledger.gradient_norms[self.networks] = norms.numpy()
+        metrics.gradient_norms[self.networks] = norms.numpy()
         self._step()
         self._evaluate()
         return self._columns(epoch), {}
 
     def _evaluate(self) -> None:
         scores, self.weights.grad = self.block.evaluate(self.networks, self.weights)
-        self.ledger.set_scores("train", self.networks, scores)
-        self.ledger.charge(self.networks, 1)
+        self.metrics.set_scores("train", self.networks, scores)
+        self.metrics.add_evaluations(self.networks, 1)
 
 
 class MinibatchSteps(Steps):
     shuffles = True
 
     def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
-        block, ledger, networks = self.block, self.ledger, self.networks
+        block, metrics, networks = self.block, self.metrics, self.networks
         assert block.plain is not None and self.weights.grad is not None
         counts, steps = block.plain.counts[networks], self.budget.steps_per_epoch
         size = min(self.config.trainer.batch_size or sys.maxsize, block.plain.targets.shape[1])
@@ -244,19 +244,19 @@ class MinibatchSteps(Steps):
         batch = partial(kernel.batches, block.network, block.plain, orders, size)
         if epoch == 1:
             batch(0, networks[:0], *arrays)  # loads the code, off the clock
-            ledger.start_clock()
+            metrics.start_clock()
         for step in range(steps):
             started = time.perf_counter()
             batch(step * size, networks, *arrays)
             block.seconds += time.perf_counter() - started
             if epoch == 1 and step == 0:
-                ledger.start_errors[:] = tallies[:, 0] / np.minimum(counts, size)
+                metrics.start_errors[:] = tallies[:, 0] / np.minimum(counts, size)
             self._step()
         means = block.with_metric(networks, tallies[:, :2] / counts[:, None])
-        ledger.set_scores("train", networks, means)
-        ledger.gradient_norms[networks] = tallies[:, 2] / steps
+        metrics.set_scores("train", networks, means)
+        metrics.gradient_norms[networks] = tallies[:, 2] / steps
         # The pass that finds the goal met counts, as it does for the others.
-        ledger.charge(networks, 1 + (epoch == 1 and bool(self.config.trainer.error_goal)))
+        metrics.add_evaluations(networks, 1 + (epoch == 1 and bool(self.config.trainer.error_goal)))
         return self._columns(epoch), {}
 
 

@@ -51,7 +51,7 @@ class Blocks:
         dataset, threads = self.config.dataset, torch.get_num_threads()
         # Threads only get in each other's way on small blocks, which are mostly Python.
         workers = threads if isinstance(dataset, UciData) and dataset.block_size >= 10 else 1
-        coming, pending = self._cut(), dict[str, Future[Results]]()
+        coming, pending = self._partition(), dict[str, Future[Results]]()
         blas_limit = threadpool_limits(1, "blas")
         pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(1,))
         try:
@@ -71,7 +71,7 @@ class Blocks:
             blas_limit.restore_original_limits()
             torch.set_num_threads(threads)
 
-    def _cut(self) -> Iterator[tuple[str, list[Fold]]]:
+    def _partition(self) -> Iterator[tuple[str, list[Fold]]]:
         """At the same places, wherever it resumes."""
         config, dataset = self.config, self.config.dataset
         assert isinstance(dataset, TableData) and dataset.folds
@@ -82,12 +82,12 @@ class Blocks:
             size = max(MAX_CELLS // (len(labels) * TableTask(config, CPU).input_shape[0]), 1)
             period = count
 
-        def place(pair: tuple[int, Fold]) -> tuple[int, ...]:
+        def block_key(pair: tuple[int, Fold]) -> tuple[int, ...]:
             number, fold = pair
             return number // period, number % period // size, batch_count(config, fold)
 
         pairs = zip(self.numbers, study_folds(config, labels, self.numbers), strict=True)
-        for _, members in itertools.groupby(pairs, place):
+        for _, members in itertools.groupby(pairs, block_key):
             numbers, folds = zip(*members, strict=True)
             yield f"{numbers[0]} to {numbers[-1]}", list(folds)
 

@@ -34,8 +34,8 @@ class Descents(NamedTuple):
 def _dot(one, other):  # type: ignore[no-untyped-def]
     def implementation(one, other):  # type: ignore[no-untyped-def]
         total = 0.0
-        for place in range(len(one)):
-            total += one[place] * other[place]
+        for index in range(len(one)):
+            total += one[index] * other[index]
         return total
 
     return implementation
@@ -115,9 +115,9 @@ def _cached_for(sources: str) -> Callable:
                 old = Descent(weights, gradient, direction, own[0], own[1], own[2], own[3] > 0)
                 done = descent.iterate(_objective, problem, old, method)
             new = done.descent
-            for place in range(len(weights)):
-                weights[place], gradient[place] = new.weights[place], new.gradient[place]
-                direction[place] = new.direction[place]
+            for index in range(len(weights)):
+                weights[index], gradient[index] = new.weights[index], new.gradient[index]
+                direction[index] = new.direction[index]
             own[VALUE], own[SLOPE], own[DISTANCE] = new.value, new.slope, new.distance
             own[RESTARTED], own[NORM] = new.restarted, vectors.norm(gradient)
             own[STEP], own[EVALUATIONS], own[DID_RESTART] = (

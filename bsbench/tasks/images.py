@@ -64,13 +64,13 @@ class ImageSplit:
         order = (order if self.rows is None else self.rows[order]).to(device)
         labels = self.labels[order]
 
-        def fetch(places: slice) -> tuple[Tensor, Tensor]:
-            images = self.images.index_select(0, order[places])
+        def fetch(span: slice) -> tuple[Tensor, Tensor]:
+            images = self.images.index_select(0, order[span])
             if moves is not None:
-                images = crop_and_flip(images, moves[places])
+                images = crop_and_flip(images, moves[span])
             inputs = images.float().sub_(self.mean).div_(self.deviation)
             # The permutation copies nothing: it yields torch's channels_last layout.
-            return inputs.permute(0, 3, 1, 2), labels[places]
+            return inputs.permute(0, 3, 1, 2), labels[span]
 
         for start in range(skip * batch_size, size, batch_size):
             yield shard.batch(start, min(start + batch_size, size), fetch)

@@ -31,12 +31,12 @@ class Shuffle:
         self.listed = generator.permutation(size) if size <= MAX_LISTED else None
         self.keys = generator.randint(2**63, size=FEISTEL_ROUNDS, dtype=np.uint64)
 
-    def __getitem__(self, places: NDArray) -> NDArray:
+    def __getitem__(self, positions: NDArray) -> NDArray:
         if self.listed is not None:
-            return self.listed[places]
+            return self.listed[positions]
         # A Feistel network permutes a power of four. What lands past the end goes through again.
         half = np.uint64(math.ceil((self.size - 1).bit_length() / 2))
-        values, waiting = places.astype(np.uint64), np.ones(len(places), bool)
+        values, waiting = positions.astype(np.uint64), np.ones(len(positions), bool)
         while waiting.any():
             left, right = np.divmod(values[waiting], np.uint64(1) << half)
             for key in self.keys:
@@ -48,7 +48,7 @@ class Shuffle:
         return values.astype(np.int64)
 
 
-class Order(NamedTuple):
+class Request(NamedTuple):
     """What a worker is to load."""
 
     dataset: str
@@ -63,16 +63,16 @@ class Fetcher:
     datasets: Mapping[str, Any]
     collate: Callable[[list], Any]
 
-    def __getitem__(self, order: Order) -> Batch:
+    def __getitem__(self, request: Request) -> Batch:
         pieces = []
         with nullcontext() if get_worker_info() else aside(0):
-            for indices, count in order.batch.pieces:
+            for indices, count in request.batch.pieces:
                 examples = []
                 for index in indices:
-                    seed_all(derive_seed(order.seed, index))
-                    examples.append(self.datasets[order.dataset][index])
+                    seed_all(derive_seed(request.seed, index))
+                    examples.append(self.datasets[request.dataset][index])
                 pieces.append(Piece(self.collate(examples), count))
-        return order.batch._replace(pieces=pieces)
+        return request.batch._replace(pieces=pieces)
 
 
 @dataclass(eq=False)
@@ -90,9 +90,9 @@ class WorkersFetcher:
     def fetcher(self) -> Fetcher | None:
         return self.rebuild()
 
-    def __getitem__(self, order: Order) -> Batch | Order:
+    def __getitem__(self, request: Request) -> Batch | Request:
         """Return the batch, or hand the order back for the run's own process to load."""
-        return self.fetcher[order] if self.fetcher else order
+        return self.fetcher[request] if self.fetcher else request
 
 
 class Loaders:
@@ -110,25 +110,25 @@ class Loaders:
         self.idle: list[DataLoader] = []
         self.has_warned = False
 
-    def load(self, orders: Iterator[Order]) -> Iterator[Batch]:
+    def load(self, requests: Iterator[Request]) -> Iterator[Batch]:
         loader = self.idle.pop() if self.idle else self._new_loader()
-        loader.sampler.orders = orders  # type: ignore[attr-defined]
+        loader.sampler.requests = requests  # type: ignore[attr-defined]
         try:
             with without_main_module():
                 loaded = iter(loader)
             for item in loaded:
-                batch = self._load_here(item) if isinstance(item, Order) else item
+                batch = self._load_here(item) if isinstance(item, Request) else item
                 # A task weights its means by the count, which collating may have hidden.
                 pieces = [Piece((to_device(data, self.device), n), n) for data, n in batch.pieces]
                 yield batch._replace(pieces=pieces)
         finally:
             self.idle.append(loader)
 
-    def _load_here(self, order: Order) -> Batch:
+    def _load_here(self, request: Request) -> Batch:
         if not self.has_warned:
             self.has_warned = True
             note("Workers could not build the same code and data again, so this run loads its own.")
-        return self.fetcher[order]
+        return self.fetcher[request]
 
     def _new_loader(self) -> DataLoader:
         # Workers are forked from a server that has imported torch once, and has no threads.
@@ -137,7 +137,7 @@ class Loaders:
         return DataLoader(
             self.source,  # type: ignore[arg-type]
             batch_size=None,
-            sampler=_Orders(),
+            sampler=_RequestSampler(),
             collate_fn=_as_it_is,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
@@ -148,11 +148,11 @@ class Loaders:
         )
 
 
-class _Orders:
-    orders: Iterator[Order]
+class _RequestSampler:
+    requests: Iterator[Request]
 
-    def __iter__(self) -> Iterator[Order]:
-        return self.orders
+    def __iter__(self) -> Iterator[Request]:
+        return self.requests
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -167,15 +167,15 @@ def _start_worker(_: int) -> None:
 class StreamedSplit:
     loaders: Loaders
     dataset: str
-    places: range  # in a fixed shuffle of the data set, if they are not all of it
+    positions: range  # in a fixed shuffle of the data set, if they are not all of it
 
     @property
     def size(self) -> int:
-        return len(self.places)
+        return len(self.positions)
 
     def carve(self, count: int) -> tuple[Split, Split]:
-        rest = self.places[min(count, self.size - 1) :]  # a lone example serves on both sides
-        return replace(self, places=rest), replace(self, places=self.places[:count])
+        rest = self.positions[min(count, self.size - 1) :]  # a lone example serves on both sides
+        return replace(self, positions=rest), replace(self, positions=self.positions[:count])
 
     def batch_count(self, batch_size: int) -> int:
         return math.ceil(self.size / batch_size)
@@ -188,13 +188,15 @@ class StreamedSplit:
         sample = None if self.size == whole else Shuffle(whole, 0)
 
         def indices(span: slice) -> list[int]:
-            places = np.arange(span.start, span.stop)
-            places = self.places.start + (places if shuffle is None else shuffle[places])
-            return (places if sample is None else sample[places]).tolist()
+            positions = np.arange(span.start, span.stop)
+            positions = self.positions.start + (
+                positions if shuffle is None else shuffle[positions]
+            )
+            return (positions if sample is None else sample[positions]).tolist()
 
         starts = range(skip * batch_size, self.size, batch_size)
         batches = (shard.batch(at, min(at + batch_size, self.size), indices) for at in starts)
-        return self.loaders.load(Order(self.dataset, seed or 0, batch) for batch in batches)
+        return self.loaders.load(Request(self.dataset, seed or 0, batch) for batch in batches)
 
 
 def to_device(data: Any, device: torch.device) -> Any:

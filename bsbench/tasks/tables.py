@@ -53,8 +53,8 @@ class TableSplit:
         order = row_order(self.size, batch_size, seed).to(self.labels.device)
         labels = self.labels[order]
 
-        def fetch(places: slice) -> tuple[Tensor, Tensor]:
-            return self.features.index_select(0, order[places]), labels[places]
+        def fetch(span: slice) -> tuple[Tensor, Tensor]:
+            return self.features.index_select(0, order[span]), labels[span]
 
         for start in range(skip * batch_size, self.size, batch_size):
             yield shard.batch(start, min(start + batch_size, self.size), fetch)
@@ -78,7 +78,7 @@ class TableTask(ArrayTask):
         self.features, self.labels = self.source.arrays["features"], self.source.arrays["labels"]
         seed = config.seed if config.is_study else 0
         self.rows = rows or stratified_folds(self.labels, config.dataset, seed, 0)[0]
-        self.is_papers = isinstance(config.dataset, UciData)
+        self.is_uci = isinstance(config.dataset, UciData)
         self.target: Rescale | None = None  # for regression
         if not self.source.classes:
             self.metric, self.outputs = Metric("rmse", higher_is_better=False), 1
@@ -88,7 +88,7 @@ class TableTask(ArrayTask):
     @cached_property
     def encoder(self) -> Encoder:
         training = self.features[self.rows["train"]]
-        if self.is_papers:
+        if self.is_uci:
             return UnitRange(training)
         return Standardise(training, self.source.arrays["is_numeric"], self.source.categories)
 
@@ -111,7 +111,7 @@ class TableTask(ArrayTask):
 
     def model(self, seed: int) -> nn.Module:
         model = super().model(seed)
-        if self.is_papers:
+        if self.is_uci:
             model.double()
             if isinstance(self.config.model, Mlp):
                 widths = [*self.input_shape, *self.config.model.hidden, self.outputs]
@@ -124,7 +124,7 @@ class TableTask(ArrayTask):
         logits, loss = self.checked(model(features), len(labels)), None
         if self.target is not None:
             return {"loss": (logits[:, 0] - labels).square().sum()}, None
-        if self.is_papers:  # of logistic outputs, averaged over them
+        if self.is_uci:  # of logistic outputs, averaged over them
             wanted = nn.functional.one_hot(labels, self.outputs)
             loss = (logits.sigmoid() - wanted).square().mean(1).sum()
         return classification_sums(logits, labels, loss), None

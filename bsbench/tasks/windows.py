@@ -36,8 +36,8 @@ class WindowSplit(TextSplit):
             tokens = self.tokens
         starts, offsets = starts.to(device), torch.arange(window + 1, device=device)
 
-        def fetch(places: slice) -> tuple[Tensor, Tensor]:
-            windows = tokens[starts[places, None] + offsets]  # [window, time + 1]
+        def fetch(span: slice) -> tuple[Tensor, Tensor]:
+            windows = tokens[starts[span, None] + offsets]  # [window, time + 1]
             return windows[:, :-1].clamp(min=0), windows[:, 1:].flatten()
 
         for first in range(skip * batch_size, len(starts), batch_size):

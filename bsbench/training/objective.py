@@ -55,7 +55,7 @@ class Objective:
         self.keeps_sparse = isinstance(config.optimizer, Custom) and not config.range_test
 
         seed_all(derive_seed(seed, "weights"), world.device)
-        self.model = _placed(task.model(seed), task, world)
+        self.model = _prepare_model(task.model(seed), task, world)
         self.parameters = Parameters(self.model, partial(run_once, task, self.model))
         self.weights = self.parameters.weights
 
@@ -196,7 +196,7 @@ def _total(parts: list[Sums], batch: Batch) -> Sums:
     return {name: sum(part[name].to(dtype) for part in parts) / batch.copies for name in parts[0]}  # type: ignore[misc]
 
 
-def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
+def _prepare_model(model: nn.Module, task: Task, world: World) -> nn.Module:
     config, is_cuda = task.config, world.device.type == "cuda"
     if world.size > 1 and is_cuda:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)

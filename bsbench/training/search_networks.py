@@ -38,7 +38,7 @@ class SearchNetworks:
         whole = task.splits["train"]
         self.train, self.held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
         self.records: list[State] = saved.get("records", [])  # a network's losses each
-        self.cut_short: State = saved.pop("network", {})
+        self.interrupted: State = saved.pop("network", {})
         self.numbers = itertools.count()
         self.started = time.perf_counter() - saved.get("seconds", 0.0)
         self.clock: CheckpointClock | None = None
@@ -87,7 +87,7 @@ class SearchNetworks:
             yield from objective.training_pass(seed, skip if number == passes else 0, mid_pass)
 
     def _restore(self, objective: Objective, optimizers: tuple[Optimizer, ...]) -> State:
-        saved, self.cut_short = self.cut_short, {}
+        saved, self.interrupted = self.interrupted, {}
         objective.model.load_state_dict(saved["model"])
         for optimizer, state in zip(optimizers, saved["optimizers"], strict=True):
             restore_optimizer(optimizer, state)

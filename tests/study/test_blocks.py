@@ -108,7 +108,7 @@ def test_a_block_resumes_from_its_middle(bench, monkeypatch, line):
     whole, epoch, epochs = bench.train(line), BlockTraining.epoch, []
 
     def counted(training):
-        epochs.append(len(training.ledger.epochs))
+        epochs.append(len(training.metrics.epochs))
         if epochs == list(range(6)):
             time.sleep(0.5)  # for the main thread to save
             raise KeyboardInterrupt

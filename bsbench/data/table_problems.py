@@ -10,7 +10,7 @@ from bsbench.errors import InputError
 NEEDS_NO_QUOTES = re.compile(r"(?!(?i:true|false|null|nan|inf)$)[A-Za-z_]\w*", re.ASCII)
 
 
-class Doubts:
+class TableProblems:
     def __init__(self, config: CsvData) -> None:
         self.config = config
         self.texts: list[str] = []

@@ -17,7 +17,7 @@ from bsbench.training.checkpoint import State
 ARRAYS = ("table", "iterations", "seconds", "start_errors", "final_weights")
 
 
-class Ledger:
+class BlockMetrics:
     def __init__(self, scores: list[str], weights: Tensor) -> None:
         """`scores` names each split's loss, the training split's first, and then its metric."""
         self.columns, count = [*scores, "grad_norm", "gradient_passes", "restarts"], len(weights)
@@ -38,7 +38,7 @@ class Ledger:
         """Scoring, logging and saving are not training."""
         self.clock = time.thread_time()
 
-    def charge(self, networks: Rows, evaluations: NDArray | int) -> None:
+    def add_evaluations(self, networks: Rows, evaluations: NDArray | int) -> None:
         """Count evaluations, and share the time on the clock among them."""
         now, total = time.thread_time(), np.full(len(networks), evaluations).sum()
         self.seconds[networks] += (now - self.clock) / total * evaluations
@@ -59,7 +59,9 @@ class Ledger:
         self.epoch_columns = list(row)
         self.epochs.append(list(row.values()))
 
-    def retire(self, networks: Rows, weights: Tensor, endings: Mapping[str, NDArray]) -> Rows:
+    def stop_networks(
+        self, networks: Rows, weights: Tensor, endings: Mapping[str, NDArray]
+    ) -> Rows:
         """End each network with the first status that holds. Returns the places of the others."""
         ended = np.logical_or.reduce(list(endings.values()))
         if ended.any():
