@@ -130,7 +130,9 @@ class Progress:
 
     def _print_line(self) -> None:
         self.last_line = time.monotonic()
-        line = f"{self.title}: {self.unit} {self.done}" + f"/{self.total}" * bool(self.total)
+        line = f"{self.title}: {self.unit} {self.done}"
+        if self.total:
+            line += f"/{self.total}"
         if self.total and self.done > self.done_before:
             pace = (self.last_line - self.started) / (self.done - self.done_before)
             line += f", {tqdm.format_interval(pace * (self.total - self.done))} left"

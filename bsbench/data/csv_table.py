@@ -76,9 +76,8 @@ class _Reader:
             if position == target:
                 continue
             if position in self.ignored or position in self.index_columns - self.kept:
-                left_out.append(
-                    self.names[position] + " (an index)" * (position not in self.ignored)
-                )
+                name = self.names[position]
+                left_out.append(name if position in self.ignored else f"{name} (an index)")
                 continue
             column = self._column(position)
             is_numeric = column.is_numeric and position not in self.categorical
@@ -154,10 +153,10 @@ class _Reader:
                     f"{problem}, and many more lines do not fit. Check its quotes, or set "
                     "dataset.delimiter."
                 )
+            if others:
+                problem += f", and {len(others)} more line(s) do not fit"
             self.problems.add(
-                problem
-                + f", and {len(others)} more line(s) do not fit" * bool(others)
-                + ". Fix that, or list such lines in dataset.skip_lines.",
+                f"{problem}. Fix that, or list such lines in dataset.skip_lines.",
                 skip_lines=[number for number, _ in layout.misfits],
             )
         if layout.is_header_a_guess:
@@ -207,10 +206,10 @@ class _Reader:
             overrides: Any = (
                 {"skip_lines": lines} if len(lines) <= MAX_LISTED else {"skip_unlabelled": True}
             )
+            more = f", and {len(lines) - 1:,} more have none" if len(lines) > 1 else ""
             self.problems.add(
-                f"{layout.unit} {lines[0]} has no class or value in column {column.name}"
-                + f", and {len(lines) - 1:,} more have none" * (len(lines) > 1)
-                + f". Choose another dataset.target, or use dataset.{next(iter(overrides))}.",
+                f"{layout.unit} {lines[0]} has no class or value in column {column.name}{more}. "
+                f"Choose another dataset.target, or use dataset.{next(iter(overrides))}.",
                 **overrides,
             )
         if lines:
@@ -243,11 +242,11 @@ class _Reader:
         merged = pd.factorize(self._class_names(column) if np.isnan(numbers).any() else numbers)[0]
         names = column.values[np.unique(merged, return_index=True)[1]]
         if len(names) > most_classes(rows):
+            hint = " To regress on this one, add dataset.regression=true."
             raise self.problems.error(
                 f"column {column.name} looks like an ID or free text ({len(names):,} different "
                 "values). Name the column to predict with dataset.target."
-                + " To regress on this one, add dataset.regression=true."
-                * column.is_numeric
+                + (hint if column.is_numeric else "")
             )
         if len(names) < 2:
             raise self.problems.error(f"column {column.name} has one class. Set dataset.target.")

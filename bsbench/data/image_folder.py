@@ -130,7 +130,7 @@ def _with_test_split(
     elif "test" not in splits:
         splits = _fixed_split(splits["train"])
         remarks.append("a fixed 80/20 split")
-    return splits, f" ({'; '.join(remarks)})" * bool(remarks)
+    return splits, f" ({'; '.join(remarks)})" if remarks else ""
 
 
 def _fixed_split(classes: Classes) -> dict[str, Classes]:

@@ -41,7 +41,9 @@ class TableProblems:
             return InputError(f"{self.config.path}: {self.texts[0]}{advice}")
         lines = [f"{self.config.path} leaves {len(self.texts)} things in doubt:"]
         lines += [f"- {text}" for text in self.texts]
-        return InputError("\n".join(lines + ["For the likeliest answers, add:", line] * bool(line)))
+        if line:
+            lines += ["For the likeliest answers, add:", line]
+        return InputError("\n".join(lines))
 
 
 def _literal(value: Any) -> str:
@@ -53,5 +55,5 @@ def _literal(value: Any) -> str:
     if NEEDS_NO_QUOTES.fullmatch(value):
         return value
     text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # which would start a reference
-    text = re.sub(r'(\\*)("|$)', lambda found: 2 * found[1] + '\\"' * bool(found[2]), text)
+    text = re.sub(r'(\\*)("|$)', lambda found: 2 * found[1] + ('\\"' if found[2] else ""), text)
     return f'"{text}"'

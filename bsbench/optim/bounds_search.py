@@ -312,11 +312,10 @@ class _Ladder:
         """Climb, and then descend, until there is a worse trial on both sides of the best."""
         lowest, highest = min(self.trials), max(self.trials)
         if ties := self._ties():
+            wanted = [ties[-1] + 1, ties[0] - 1]
             # Trials that all stall on a plateau look alike, and a higher rate may get past it.
-            keeps_climbing = len(self.trials) < MIN_CLIMBING_TRIALS and self._is_sound(
-                self.trials[highest]
-            )
-            wanted = [ties[-1] + 1, *[highest + 1] * keeps_climbing, ties[0] - 1]
+            if len(self.trials) < MIN_CLIMBING_TRIALS and self._is_sound(self.trials[highest]):
+                wanted.insert(1, highest + 1)
             return next((power for power in wanted if power not in self.trials), None)
         # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
         too_high = _has_grown(self.trials[highest].train_loss, self.found.start_loss, 1.1)
