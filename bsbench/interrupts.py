@@ -1,4 +1,4 @@
-"""Stopping on Ctrl-C and on SIGTERM.
+"""Stop the process on Ctrl-C and on SIGTERM.
 
 Every write is atomic, so a run can be stopped anywhere and needs no last checkpoint.
 """
@@ -23,6 +23,6 @@ def stop_on_signals() -> None:
 
 
 def check() -> None:
-    """Raise again, in case some library or finalizer swallowed the first exception."""
+    """Raise KeyboardInterrupt again after a signal, in case a library or finalizer swallowed it."""
     if received is not None:
         raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""Progress and notes on stderr: a bar on a terminal, and plain lines anywhere else."""
+"""Show progress and notes on stderr: a bar on a terminal, and plain lines anywhere else."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ quiet = False  # set where the command shows one bar for all its jobs
 
 
 class _Bar(tqdm):
-    """tqdm's own lock is a semaphore, which Python warns of as leaked when a worker is killed."""
+    """This bar uses a thread lock, since tqdm's semaphore leaks when a worker is killed."""
 
 
 _Bar.set_lock(threading.RLock())
@@ -47,7 +47,7 @@ def warn(message: str) -> None:
 
 
 class _Unbreakable:
-    """A stream that goes to nowhere once its reader has left."""
+    """This stream discards its output once the reader has closed the pipe."""
 
     def __init__(self, stream: TextIO) -> None:
         self.stream = stream
@@ -76,7 +76,7 @@ class _Unbreakable:
 
 @contextmanager
 def outliving_pipes() -> Iterator[None]:
-    """So that `| head` ends the output and not the work."""
+    """Ignore a closed stdout or stderr, so that `| head` ends the output and not the work."""
     out: Any = _Unbreakable(sys.stdout)
     err: Any = _Unbreakable(sys.stderr)
     with redirect_stdout(out), redirect_stderr(err):
@@ -87,7 +87,7 @@ def outliving_pipes() -> Iterator[None]:
 
 
 def short_path(path: Path) -> str:
-    """Relative to the working directory, if it is inside it."""
+    """Return a path relative to the working directory, if it is inside it."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -108,7 +108,7 @@ class Progress:
             self.bar = _Bar(desc=title, total=total, initial=done, unit=unit, miniters=1, **looks)
 
     def advance(self, amount: int = 1, took_time: bool = True) -> None:
-        """Work that was already done must not shorten the estimate of the time left."""
+        """Count work as done. Replayed work (`took_time=False`) does not affect the time left."""
         interrupts.check()
         self.done += amount
         self.done_before += 0 if took_time else amount

@@ -1,4 +1,4 @@
-"""Independent random streams, each named by what it is for, and the global generators."""
+"""Derive independent random streams by name, and seed, save and restore the global generators."""
 
 import hashlib
 import random
@@ -13,15 +13,15 @@ CPU = torch.device("cpu")
 
 
 def derive_seed(seed: int, *purpose: str | int) -> int:
-    """A stream depends on its name alone, so an epoch can start without any generator's state."""
+    """Return a seed that depends only on `seed` and a name, so no generator state is needed."""
     digest = hashlib.sha256(repr((seed, *purpose)).encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
 
 
 def seed_all(seed: int, device: torch.device = CPU) -> None:
-    """Every generator that a user's code may draw from without making its own."""
+    """Seed the global generators of torch, NumPy and Python, which a user's code may use."""
     if device == CPU:
-        torch.default_generator.manual_seed(seed)  # a hundred times as fast as the next
+        torch.default_generator.manual_seed(seed)  # a hundred times as fast as torch.manual_seed
     else:
         torch.manual_seed(seed)
     np.random.seed(seed % 2**32)
@@ -29,7 +29,7 @@ def seed_all(seed: int, device: torch.device = CPU) -> None:
 
 
 def random_state(device: torch.device = CPU) -> dict[str, Any]:
-    """In tensors and plain types, as a checkpoint needs it."""
+    """Return the global generators' state as tensors and plain types, for a checkpoint."""
     name, keys, *rest = np.random.get_state()
     state = {
         "torch": torch.get_rng_state(),

@@ -1,4 +1,4 @@
-"""Building a user's model or task."""
+"""Build a user's model or task from its settings."""
 
 import math
 from typing import Any
@@ -18,7 +18,7 @@ from bsbench.errors import InputError
 
 
 def check_custom(config: Config) -> None:
-    """Wrong names and arguments, before any data is read."""
+    """Check the names and arguments of a user's optimizer and model, before any data is read."""
     if isinstance(config.optimizer, CustomOptimizer):
         OptimizerCall(config.optimizer)
     if isinstance(config.model, CustomModel):

@@ -1,4 +1,4 @@
-"""The files that a user's code reads while it is imported and built, as an audit hook sees them."""
+"""Record, with an audit hook, the files that a user's code reads as it is imported and built."""
 
 import hashlib
 import os
@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-CODE = (".py", ".pyc", ".so", ".pyd")  # which is followed through its imports instead
+CODE = (".py", ".pyc", ".so", ".pyd")  # code is tracked through its imports instead
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", sysconfig.get_path("stdlib"))
-BLOCKS, BLOCK_BYTES = 256, 1 << 20  # a larger file goes by its size and so many blocks of it
+BLOCKS, BLOCK_BYTES = 256, 1 << 20  # a larger file is hashed by its size and this many blocks
 
 
 @dataclass
@@ -38,7 +38,7 @@ def recording() -> Iterator[Recording]:
 
 
 def with_files_read[T](build: Callable[[], T]) -> tuple[T, list[str]]:
-    """What `build` returns, and the digests of the files that it reads."""
+    """Call `build`, and return its result and the digests of the files that it read."""
     with recording() as opened:
         built = build()
     if opened.written:  # perhaps a download or a cache, which the next command will only read
@@ -60,7 +60,7 @@ def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
-@cache  # it cannot be removed again
+@cache  # install it once, since an audit hook cannot be removed
 def _install_hook() -> None:
     sys.addaudithook(_on_event)
 
@@ -84,7 +84,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _is_local(path: Path) -> bool:
-    """Not the system's, a package's, or in a hidden folder such as a cache."""
+    """Return whether a file is the user's: not the system's, a package's or in a hidden folder."""
     own_parts = (
         path.relative_to(Path.cwd()).parts if path.is_relative_to(Path.cwd()) else path.parts
     )

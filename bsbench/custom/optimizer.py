@@ -1,4 +1,4 @@
-"""Calling a user's optimizer class, or their function, with what its signature asks for."""
+"""Call a user's optimizer class or function with the arguments that its signature asks for."""
 
 from functools import partial
 from inspect import Parameter
@@ -23,7 +23,7 @@ RUN_LENGTH = ("total_steps", "num_steps", "max_steps", "num_iterations", "num_tr
 
 
 class Signature:
-    """What a user's optimizer takes, with the arguments that they have given it."""
+    """A signature holds the parameters of a user's optimizer, and the arguments given for them."""
 
     def __init__(self, settings: CustomOptimizer) -> None:
         self.settings, self.target = settings, load_target("optimizer._target_", settings.target)
@@ -36,7 +36,7 @@ class Signature:
 
     @property
     def accepted(self) -> dict[str, Parameter]:
-        """With those that a wrapper hands on to the optimizer inside it."""
+        """Return the accepted parameters, including those a wrapper passes to its optimizer."""
         accepted, inner = {} if self.wraps else self.parameters, self.inner
         if inner and (self.wraps or takes_any_keyword(self.target)):
             return named_parameters(inner.func if isinstance(inner, partial) else inner) | accepted
@@ -56,7 +56,7 @@ class Signature:
 
 
 class OptimizerCall(Signature):
-    """Making one checks the names of its arguments."""
+    """A call builds a user's optimizer. Creating the call checks the names of its arguments."""
 
     def __init__(self, settings: CustomOptimizer) -> None:
         super().__init__(settings)
@@ -89,10 +89,10 @@ class OptimizerCall(Signature):
         return optimizer
 
     def _rates(self) -> dict[str, float]:
-        """`lr` and `weight_decay`."""
+        """Return the `lr` and `weight_decay` arguments to pass, where they apply."""
         settings, inner = self.settings, self.inner
         rates = {} if settings.lr is None else {"lr": settings.lr}
-        # The recipe's zero must not replace a decay that the user gave the inner one.
+        # The recipe's zero must not replace a decay that the user gave the wrapped optimizer.
         has_own = isinstance(inner, partial) and "weight_decay" in inner.keywords
         if settings.weight_decay is None or (has_own and not settings.weight_decay):
             return rates

@@ -1,1 +1,1 @@
-"""Sources to tensors to batches. Nothing here trains."""
+"""This package reads data sets into arrays and splits tables into folds. Nothing here trains."""

@@ -1,4 +1,4 @@
-"""Every data set by name."""
+"""Look up a data set by its name or settings, and read it once per process."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ READERS: dict[str, Callable[[Path], Source]] = {
 }
 FORMATS = {"cifar10": cifar.CIFAR10, "cifar100": cifar.CIFAR100}
 
-own_sources: dict[str, Source] = {}  # by their settings
+own_sources: dict[str, Source] = {}  # users' data sets, cached by their settings
 
 
 def source_for(config: Config) -> Source:

@@ -1,4 +1,4 @@
-"""CIFAR-10 and CIFAR-100, from the official binary files or an existing torchvision root."""
+"""Read CIFAR-10 and CIFAR-100 from the official binary files or an existing torchvision root."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +64,7 @@ def read_cifar(cifar: Cifar, data_dir: Path) -> Source:
 
 
 def read_cifar_format(cifar: Cifar, folder: Path) -> Source:
-    """The user's own images, in files named and laid out as CIFAR's but of any length."""
+    """Read the user's own images from files named and laid out as CIFAR's, of any length."""
     paths = [folder / Path(name).name for name in cifar.remote.unpacks_to]
     for path in paths:
         if not path.is_file():

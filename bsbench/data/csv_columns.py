@@ -1,4 +1,4 @@
-"""One column of a user's table, and the signs of what it is for."""
+"""Guess from its name and cells what each column of a user's table is for."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ HAS_CLASS_WORD = re.compile(rf"(?i)(.*[^a-z])?({_CLASS})([^a-z].*)?")
 @dataclass(frozen=True, eq=False)
 class Column:
     name: str
-    codes: NDArray  # per row, a place in `values`
+    codes: NDArray  # for each row, the index of its cell in `values`
     values: NDArray  # distinct, in the order of first appearance, whatever the file's encoding
 
     @classmethod
@@ -38,7 +38,7 @@ class Column:
 
     @cached_property
     def is_numeric(self) -> bool:
-        """By most of its cells, so that a stray word cannot turn numbers into categories."""
+        """Return whether most cells are numbers, so a stray word cannot make them categories."""
         votes = sum(
             count if csv_numbers.looks_numeric(value) else -count
             for value, count in zip(
@@ -67,7 +67,7 @@ def is_continuous(numbers: NDArray, rows: int) -> bool:
 
 
 def likelier_class(last: Column, others: list[Column]) -> tuple[Column, str] | None:
-    """Another column that is plainly the one to predict, and why. IDs are not among `others`."""
+    """Return a column that is a likelier target than the last, and why. `others` has no IDs."""
     if HAS_CLASS_WORD.fullmatch(last.name) and last.could_be_classes:
         return None
     has_x = any(column.name.lower() == "x" for column in others)
@@ -88,7 +88,7 @@ def likelier_class(last: Column, others: list[Column]) -> tuple[Column, str] | N
 
 
 def is_copy(feature: NDArray, labels: NDArray) -> bool:
-    """Whether it is the target under other names, or for regression in another unit."""
+    """Return whether a feature is the target with renamed classes, or in another unit."""
     known = ~np.isnan(feature)
     if known.sum() < max(MIN_ROWS_TO_JUDGE, len(labels) / 2):
         return False
@@ -103,10 +103,10 @@ def is_copy(feature: NDArray, labels: NDArray) -> bool:
 
 
 def twin_name(name: str) -> str:
-    """The same for classes that differ only in case or a final full stop."""
+    """Return a key that is equal for class names that differ only in case or a final full stop."""
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def normal(text: str) -> str:
-    """An accent can be typed as one character or as two."""
+    """Normalise Unicode, since an accent can be typed as one character or as two."""
     return unicodedata.normalize("NFC", text)

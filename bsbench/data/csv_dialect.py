@@ -1,4 +1,4 @@
-"""The ways in which a text file may be split into cells, the plainest first."""
+"""List the ways in which a text file could be split into cells, the plainest first."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from bsbench.data.csv_numbers import looks_numeric
 
 DELIMITERS = [",", ";", "\t", "|", " "]
 RARE_DELIMITERS = [":", "~", "^"]
-BARE_TABS = re.compile(r'((?<!\S)"(?:[^"\\]|\\.)*+")|\t+')  # its group is what is in quotes
+BARE_TABS = re.compile(r'((?<!\S)"(?:[^"\\]|\\.)*+")|\t+')  # group 1 skips quoted text
 OPENING_LINES, OPENING_CHARACTERS = 50, 200_000
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
@@ -25,13 +25,13 @@ class QuoteError(Exception):
 
 class Dialect(NamedTuple):
     delimiter: str
-    is_aligned: bool = False  # a run of delimiters is one
+    is_aligned: bool = False  # consecutive delimiters count as one
     quote: str = '"'
     escape: str | None = None
     strict: bool = True  # nothing stands between a closing quote and the next delimiter
 
     def lines(self, text: str) -> Iterator[Line]:
-        """Every line that holds something, as stripped cells."""
+        """Yield the number and the stripped cells of every line that is not empty."""
         if self.is_aligned and "\t" in text:
             text = BARE_TABS.sub(lambda found: found[1] or self.delimiter, text)
         source: Iterator[str] = io.StringIO(text, newline=None)
@@ -59,7 +59,7 @@ class Dialect(NamedTuple):
             ) from None
 
     def _has_swallowed_rows(self, cells: list[str]) -> bool:
-        """A stray quote reaches to the next one, and may leave a row that looks whole."""
+        """Return whether a stray quote has merged several rows into one that looks whole."""
         rows = [part.split(self.delimiter) for part in self.delimiter.join(cells).split("\n")]
         if any(len(row) != len(cells) for row in rows):
             return not self.strict and any("\n" in c and self.delimiter in c for c in cells)
@@ -70,7 +70,7 @@ class Dialect(NamedTuple):
 
 
 def delimiters(text: str, given: str | None) -> list[str]:
-    """The likeliest first."""
+    """Return the delimiters to try, the likeliest first."""
     if given:
         return [{"tab": "\t", "space": " "}.get(given, given)]
     found = clevercsv.Detector().detect(_opening(text), DELIMITERS)
@@ -79,7 +79,7 @@ def delimiters(text: str, given: str | None) -> list[str]:
 
 
 def dialects(text: str, delimiter: str) -> Iterator[Dialect]:
-    """Those that this text gives a reason to try."""
+    """Yield the dialects that are worth trying on this text, the likeliest first."""
     opening = _opening(text)
     plain = Dialect(delimiter, strict=False)
     sample = [cells for _, cells in _until_trouble(plain.lines(opening))]
@@ -88,7 +88,7 @@ def dialects(text: str, delimiter: str) -> Iterator[Dialect]:
     columns = itertools.zip_longest(*sample, fillvalue="")
     has_tabs = "" in BARE_TABS.findall(opening)
     if delimiter == " " and (has_tabs or not all(map(any, columns))):
-        alignments.reverse()  # a column of nothing at all is padding
+        alignments.reverse()  # an empty column suggests that spaces are padding
     quotes = ['"', "'"] if "'" in text else ['"']
     words = [cell for cells in sample for cell in cells if cell and not looks_numeric(cell)]
     if '"' not in opening and words and all(w[0] == w[-1] == "'" for w in words):

@@ -1,4 +1,4 @@
-"""Finding the table among a file's lines: which are its rows, and which is the header."""
+"""Find the table among a file's lines: its rows and its header."""
 
 import itertools
 from collections import Counter
@@ -25,10 +25,10 @@ class Layout:
     cells: NDArray  # [row, column] of stripped text
     lines: NDArray  # each row's line in the file
     outside: list[int] = field(default_factory=list)  # lines above or below the table
-    misfits: list[Line] = field(default_factory=list)  # lines within it of another length
+    misfits: list[Line] = field(default_factory=list)  # table lines with the wrong cell count
     is_header_a_guess: bool = False
     categorical: set[int] = field(default_factory=set)  # columns that the file declares as such
-    unit: str = "line"  # what `lines` counts
+    unit: str = "line"  # what messages call an entry of `lines`
     remark: str = ""
 
 
@@ -68,7 +68,7 @@ def find_table(all_lines: Iterable[Line], config: CsvData) -> Layout:
         header, outside, start = first, sample[:start], start + 1
     else:
         while start and _is_like_a_row(sample[start - 1][1], columns):
-            start -= 1  # one that is sparse or short, and no title
+            start -= 1  # the line above is a sparse or short row, not a title
         outside = sample[:start]
 
     layout = _gather(itertools.chain(sample[start:], lines), length)
@@ -78,8 +78,8 @@ def find_table(all_lines: Iterable[Line], config: CsvData) -> Layout:
 
 
 def _looks_like_header(first: list[str], columns: list[tuple], config: CsvData) -> bool | None:
-    """None if it could be either."""
-    # Per kind of column, whether its first cell is unlike the rest.
+    """Return whether the first line is a header, or None if it could be either."""
+    # For each numeric or categorical column, record whether its first cell is unlike the rest.
     numeric, repeating = [], []
     for cell, column in zip(first, columns, strict=False):
         values = [value for value in column if value.lower() not in MISSING_NUMBERS]
@@ -94,7 +94,7 @@ def _looks_like_header(first: list[str], columns: list[tuple], config: CsvData) 
         return True
     if not numeric and repeating and all(repeating):
         return True
-    # Numbers can be names too, such as years; then only a label that never recurs tells.
+    # Headings can be numbers, such as years. Then only the categorical columns can decide.
     is_data = not all(repeating) if repeating else bool(numeric) and not counts_up
     if is_data and not any(numeric):
         return False
@@ -104,7 +104,7 @@ def _looks_like_header(first: list[str], columns: list[tuple], config: CsvData) 
 def _names_all_but_row_names(
     above: list[str], first: list[str], rest: list[list[str]], config: CsvData
 ) -> bool:
-    """R gives its row names no heading."""
+    """Return whether `above` is a header as R writes it, with no heading for the row names."""
     names = [cells[0] for cells in [first, *rest]]
     are_names = len(set(names)) == len(names) and all(
         n.isdigit() or not looks_numeric(n) for n in names
@@ -123,7 +123,7 @@ def _gather(body: Iterator[Line], length: int) -> Layout:
     rows: list[list[str]] = []
     numbers: list[int] = []
     misfits: list[Line] = []
-    notes: list[Line] = []  # if no row follows them
+    notes: list[Line] = []  # one-cell lines after a gap: footnotes, unless a row follows
 
     def take(number: int, cells: list[str]) -> None:
         if len(cells) < length or any(cells[length:]):

@@ -1,4 +1,4 @@
-"""Numbers as people write them: 1,5 and 1.234,5 and $1,234.50 and 12 %."""
+"""Parse numbers as people write them, such as 1,5 and 1.234,5 and $1,234.50 and 12 %."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ _WRITTEN_WITH = {
 
 
 def bare(cell: str) -> str:
-    """Without currency, percent sign or spaces between thousands."""
+    """Strip currency signs, percent signs and spaces between thousands, and turn (1) into -1."""
     text = _THOUSANDS_GAP.sub("", cell.translate(_BARE).strip())
     return f"-{text[1:-1].strip()}" if text[:1] == "(" and text[-1:] == ")" else text
 
@@ -33,13 +33,13 @@ def looks_numeric(cell: str) -> bool:
 
 
 def plain_numbers(cells: NDArray) -> NDArray:
-    """The quick way, for what Python itself reads; NaN for the rest."""
+    """Parse plainly written numbers quickly. Any other cell becomes NaN."""
     numbers = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The marks that these cells prove to be decimal ones. 1,234 proves nothing; 1,25 does."""
+    """Return the decimal marks that these cells prove. 1,25 proves a comma; 1,234 does not."""
     marks = set()
     for text in map(bare, cells):
         fits = [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(text)]

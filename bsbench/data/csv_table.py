@@ -1,4 +1,4 @@
-"""A user's table: which column is what."""
+"""Read a user's table, and decide which columns are the target, features or IDs."""
 
 import itertools
 from typing import Any
@@ -38,7 +38,7 @@ def read_csv_table(config: CsvData) -> Source:
 
 
 class _Reader:
-    """After a doubt it goes on with the likeliest answer, to find the other doubts too."""
+    """The reader goes on past an ambiguity with its best guess, to report all of them at once."""
 
     def __init__(self, config: CsvData, layout: Layout) -> None:
         self.config, self.layout, self.problems = config, layout, TableProblems(config)
@@ -169,7 +169,7 @@ class _Reader:
             raise self.problems.error("it holds no table.")
 
     def _target(self) -> tuple[int, bool]:
-        """And whether it is more than the last column."""
+        """Return the target's position, and False if it is just the last column by default."""
         if self.config.target is not None:
             return self._find_column(self.config.target, "target"), True
         *others, last = [
@@ -192,7 +192,7 @@ class _Reader:
         return columns[found[0]], True
 
     def _drop_unlabelled(self, target: int) -> None:
-        """Among names, NA is a name like any other."""
+        """Drop the rows that have no target. In a text column, NA is a class like any other."""
         layout, column = self.layout, self._column(target)
         is_missing = self._is_missing(column)
         if column.is_numeric:
@@ -216,7 +216,7 @@ class _Reader:
             layout.cells, layout.lines = layout.cells[~is_missing], layout.lines[~is_missing]
 
     def _labels(self, position: int, is_named: bool) -> tuple[NDArray, list[str]]:
-        """And the classes' names, of which regression has none."""
+        """Return each row's label and the class names. Regression has no class names."""
         column, regression = self._column(position), self.config.regression
         numbers = self._parse(column) if column.is_numeric else np.array([np.nan])
         rows = len(column.codes)
@@ -282,19 +282,19 @@ class _Reader:
         return found[0]
 
     def _reference(self, position: int) -> str | int:
-        """What `_place` takes for it."""
+        """Return the name, or else the number, by which an override can refer to a column."""
         name = self.names[position]
         return position + 1 if self.names.count(name) > 1 or name == str(position + 1) else name
 
     def _is_missing(self, column: Column) -> NDArray:
-        """Per distinct value."""
+        """Return whether each distinct value of a column marks a missing cell."""
         is_missing = np.array([value in self.missing for value in column.values])
         if column.is_numeric and np.isfinite(self.missing_numbers).any():
             is_missing |= np.isin(self._parse(column), self.missing_numbers)
         return is_missing
 
     def _parse(self, column: Column) -> NDArray:
-        """Per distinct value; NaN where it is no number."""
+        """Return each distinct value of a column as a number, or NaN where it is not one."""
         decimal = self.config.decimal or self.problems.settings.get("decimal")
         chosen = {"point": {"."}, "comma": {","}}.get(decimal or "")
         marks = chosen or column.decimal_marks or self.decimal_marks

@@ -1,4 +1,4 @@
-"""Verified, atomic downloads, and the checks on files that are already there."""
+"""Download files atomically, and verify both new and existing ones by their checksums."""
 
 import gzip
 import hashlib
@@ -16,7 +16,7 @@ lazy import requests
 from bsbench.errors import InputError
 from bsbench.progress import Progress, note
 
-ROUNDS = 3  # how often in a row every address may fail to get any further
+ROUNDS = 3  # give up after this many passes over the URLs with no progress
 PAUSE_SECONDS = 1.0
 TIMEOUT_SECONDS = 30
 
@@ -30,7 +30,7 @@ class Remote:
 
 
 def provide(remote: Remote, data_dir: Path) -> list[Path]:
-    """The remote's usable files, fetched and unpacked first if any is missing."""
+    """Return the paths of a remote's files, downloading and unpacking any that are missing."""
     target = data_dir / remote.path
     wanted = [data_dir / name for name in remote.unpacks_to or [remote.path]]
     if all(path.exists() for path in wanted):
@@ -67,7 +67,7 @@ def _matches(path: Path, checksum: str) -> bool:
 
 
 def _download(remote: Remote, target: Path) -> None:
-    """What has arrived is kept, also for the next command."""
+    """Download a file. A partial download is kept, so a retry or a later command resumes it."""
     partial = target.with_name(f".{target.name}.partial")
     failures = furthest = 0
     while failures < ROUNDS:
@@ -97,7 +97,7 @@ def _fetch_rest(url: str, partial: Path, name: str) -> None:
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as answer:
         if have and answer.status_code == requests.codes.range_not_satisfiable:
-            return  # there is no more
+            return  # the partial file is already complete
         answer.raise_for_status()
         if answer.status_code != requests.codes.partial_content:
             have = 0  # this server can only start over

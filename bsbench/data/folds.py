@@ -1,4 +1,4 @@
-"""Which rows are trained on, which tune and which test."""
+"""Split a table's rows into training, validation and test sets."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,14 +10,14 @@ from bsbench.config.schema import Config, TableData
 from bsbench.errors import InputError
 from bsbench.seeds import derive_seed
 
-FIXED_FOLDS = 5  # without cross-validation, the first of so many is the test set
+FIXED_FOLDS = 5  # without cross-validation, the first of this many folds is the test set
 STRATA = 5
 
-Rows = dict[str, NDArray[np.intp]]  # of train, perhaps val, and test
+Rows = dict[str, NDArray[np.intp]]  # row numbers by split: train, perhaps val, and test
 
 
 class Fold(NamedTuple):
-    """What one network of a study gets. It depends on the seed, simulation and number alone."""
+    """A fold holds one network's rows and seed, fixed by the run's seed, simulation and number."""
 
     simulation: int
     number: int
@@ -26,7 +26,7 @@ class Fold(NamedTuple):
 
 
 def study_folds(config: Config, labels: NDArray, networks: range) -> Iterator[Fold]:
-    """Networks are numbered simulation by simulation."""
+    """Yield the fold of each given network. Networks are numbered simulation by simulation."""
     assert isinstance(config.dataset, TableData) and config.dataset.folds
     for network in networks:
         simulation, number = divmod(network, config.dataset.folds)
@@ -37,7 +37,7 @@ def study_folds(config: Config, labels: NDArray, networks: range) -> Iterator[Fo
 
 
 def stratified_folds(labels: NDArray, config: TableData, seed: int, simulation: int) -> list[Rows]:
-    """Every row is tested once, also in a class with fewer rows than there are folds."""
+    """Return each fold's rows. Every row is tested once, even if its class is very small."""
     count = config.folds or FIXED_FOLDS
     if count > len(labels):
         raise InputError(f"dataset.folds={count}, but the table has {len(labels)} rows.")
@@ -69,7 +69,7 @@ def _rows(train: NDArray, test: NDArray, config: TableData) -> Rows:
 
 
 def _spread(rows: NDArray, count: int | None) -> NDArray:
-    """Evenly spaced picks from rows that are sorted by class, which keeps the classes' shares."""
+    """Pick `count` evenly spaced rows. They are sorted by class, so class shares are kept."""
     if count is None or count >= len(rows):
         return rows
     return rows[(2 * np.arange(count) + 1) * len(rows) // (2 * count)]

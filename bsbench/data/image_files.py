@@ -1,4 +1,4 @@
-"""Image files to 8-bit squares. Deeper ones share one scale, so that dark and light stay apart."""
+"""Decode images to 8-bit squares. Deeper images share one scale, to keep their brightness."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,12 +15,12 @@ from bsbench.errors import InputError
 from bsbench.progress import Progress
 
 USUAL_DEPTHS = (8, 10, 12, 14, 16)  # bits
-FILES_PER_BATCH = 64  # files, so that an error ends the reading at once
+FILES_PER_BATCH = 64  # few, so that an error stops the reading promptly
 DARK = 64
 
 
 class Range(NamedTuple):
-    """Of an image with more than 8 bits a pixel."""
+    """A range holds the darkest and brightest value of an image with over 8 bits a pixel."""
 
     low: float
     high: float
@@ -34,10 +34,10 @@ class Decoded(NamedTuple):
 
 
 def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
-    """[file, row, column, channel], and a remark on any scaling."""
+    """Return the pixels as [file, row, column, channel], and a remark on any rescaling."""
     pixels = np.empty((len(files), size, size, 3), np.uint8)
     deep: dict[int, Range] = {}
-    cut: dict[int, int] = {}  # the brightest pixel of each that has lost bits
+    cut: dict[int, int] = {}  # the brightest pixel of each image that lost its lower byte
     for index, image in enumerate(_decode_all(files, size, None)):
         if image.range:
             deep[index] = image.range
@@ -66,7 +66,7 @@ def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
 
 
 def _scale(ranges: list[Range]) -> Range:
-    """The nominal range, if the pixels fill a good part of one, and otherwise their own."""
+    """Return the bit depth's full range if the pixels fill enough of it, or else their own."""
     low, high = min(each.low for each in ranges), max(each.high for each in ranges)
     nominal = [1, 255] if ranges[0].is_float else [2**bits - 1 for bits in USUAL_DEPTHS]
     fitting = [top for top in nominal if low >= 0 and top / 4 <= high <= top]
@@ -89,7 +89,7 @@ def _decode(path: Path, size: int, scale: Range | None) -> Decoded:
             has_lost_bits = any(";16" in str(tile[3]) for tile in file.tile)
             file.draft("RGB", (2 * size, 2 * size))  # a JPEG can skip most of its decoding
             image = ImageOps.exif_transpose(file)
-            if image.mode[0] in "IF":  # which convert() would clip
+            if image.mode[0] in "IF":  # integer or float pixels, which convert() would clip
                 values = np.asarray(image, float)
                 if scale is None:
                     own = Range(values.min(), values.max(), image.mode == "F")

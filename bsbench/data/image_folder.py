@@ -1,4 +1,4 @@
-"""A user's images, in a subfolder per class."""
+"""Read a user's images from a folder that has a subfolder for each class."""
 
 import difflib
 import re
@@ -67,7 +67,7 @@ def read_image_folder(config: ImageFolderData) -> Source:
 
 
 def _splits(root: Path, others: list[Path]) -> tuple[dict[str, Classes], str]:
-    """And what there is to say about them."""
+    """Return each split's files by class, and a remark. Unused paths are added to `others`."""
     root, remarks = _unwrapped(root), list[str]()
     if not (folders := _split_folders(root)):
         return _with_test_split({"train": _classes(root, others)}, [])
@@ -87,7 +87,7 @@ def _splits(root: Path, others: list[Path]) -> tuple[dict[str, Classes], str]:
 
 
 def _split_folders(root: Path) -> dict[str, Path]:
-    """Empty if the folders here are classes, of which one may be called train."""
+    """Return each split's folder, or nothing if the folders are classes (even one named train)."""
     named = {path: _split_named(path.name) for path in visible(root) if path.is_dir()}
     with_classes = [p for p in named if named[p] and any(inner.is_dir() for inner in visible(p))]
     if not with_classes:
@@ -115,7 +115,7 @@ def _split_named(name: str) -> str | None:
 
 
 def _unwrapped(folder: Path) -> Path:
-    """An unpacked archive often holds just one folder, with everything in it."""
+    """Descend through lone wrapper folders, which unpacking an archive often leaves."""
     inner = [path for path in visible(folder) if path.is_dir()]
     is_wrapper = len(inner) == 1 and any(path.is_dir() for path in visible(inner[0]))
     return _unwrapped(inner[0]) if is_wrapper else folder

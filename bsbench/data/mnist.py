@@ -1,4 +1,4 @@
-"""MNIST in torchvision's layout, and scikit-learn's small digits."""
+"""Read MNIST in torchvision's layout, and scikit-learn's 8×8 digits."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from bsbench.data.tables import scikit_learn_table
 
 DIGITS_TESTED = 360
 MIRRORS = ["https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"]
-# Per file: the MD5 of its archive, and the SHA-256 of what that holds.
+# Per file: the MD5 of its archive, and the SHA-256 of the unpacked file.
 CHECKSUMS = {
     "train-images-idx3-ubyte": (
         "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -42,7 +42,7 @@ def read_mnist(data_dir: Path) -> Source:
 
 
 def read_digits() -> Source:
-    """In the order of scikit-learn's stratified `train_test_split`, at random_state=0."""
+    """Read the digits, split as scikit-learn's stratified `train_test_split` does with seed 0."""
     table = scikit_learn_table("digits.csv.gz")
     images, labels = table[:, :-1].reshape(-1, 8, 8, 1), table[:, -1]
     order = np.array(Path(__file__).with_name("digits_order.txt").read_text().split(), int)

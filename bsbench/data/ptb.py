@@ -1,4 +1,4 @@
-"""The Penn Treebank, as prepared by Mikolov."""
+"""Read the Penn Treebank, as prepared by Mikolov."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A data set as it is read, before any split or limit."""
+"""A source is a data set as it is read, before any split or limit."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -11,24 +11,24 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Source:
-    """Named arrays. What they hold depends on the kind of data:
+    """A source holds a data set as named arrays, which depend on the kind of data:
 
     - images: `train_images`, `test_images` (uint8 [example, row, column, channel]) and
       `train_labels`, `test_labels`; perhaps `val_images` and `val_labels`
     - text: `train`, `val`, `test` (word numbers)
-    - a table: `features` (float64 [row, feature]) and `labels`. A user's has `is_numeric` too:
-      its other features are category numbers, and NaN is a missing value.
+    - a table: `features` (float64 [row, feature]) and `labels`. A user's table also has
+      `is_numeric`; its other features are category numbers, and NaN is a missing value.
     """
 
     arrays: dict[str, NDArray]
-    classes: int  # or tokens; 0 for a table whose labels are numbers to regress on
-    description: str = ""  # of a user's files: what was read
+    classes: int  # for text, the vocabulary's size; 0 for regression
+    description: str = ""  # tells the user what was read from their files
     names: Sequence[str] = ()  # of the classes or words, by number, where the files have them
-    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # a table's, by column
+    categories: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by table column
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the content, the same whichever files it came from."""
+        """Return a digest of the content, which does not depend on the files it came from."""
         digest = hashlib.sha256()
         for name, array in sorted(self.arrays.items()):
             digest.update(f"{name} {array.dtype} {array.shape}".encode())

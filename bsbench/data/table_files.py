@@ -1,4 +1,4 @@
-"""From a table's file, in any format, to the same cells of text."""
+"""Read a table's file, in any supported format, into cells of text."""
 
 import io
 import warnings
@@ -28,7 +28,7 @@ def read_layout(config: CsvData) -> Layout:
 
 
 def _delimited(config: CsvData) -> Layout:
-    """If the likeliest delimiter makes no table, one that makes a perfect table will do."""
+    """Read delimited text. If the likeliest delimiter fails, use one that fits every line."""
     text = read_text(config.path, MAX_BYTES, config.encoding)
     first, *others = delimiters(text.content, config.delimiter)
     found = _best_layout(text.content, first, config)
@@ -42,7 +42,7 @@ def _delimited(config: CsvData) -> Layout:
 
 
 def _best_layout(text: str, delimiter: str, config: CsvData) -> Layout | InputError:
-    """In the first dialect that leaves no line over, or else in the one that leaves fewest."""
+    """Return the layout of the dialect that leaves out fewest lines, or else the first error."""
     best, errors = None, list[InputError]()
     for dialect in dialects(text, delimiter):
         if errors and dialect.quote == "'" and '"' in text:
@@ -125,7 +125,7 @@ def _of_frame(frame: Any, is_categorical: list[bool], config: CsvData) -> Layout
 
 
 def _as_text(frame: Any) -> np.ndarray:
-    """As `to_csv` would write it."""
+    """Return a DataFrame's cells as stripped text, as `to_csv` would write them."""
     cells = np.empty(frame.shape, StringDType())
     for index, (_, column) in enumerate(frame.items()):
         cells[:, index] = np.where(column.isna(), "", column.astype(str).to_numpy(object))
@@ -138,11 +138,11 @@ def _as_a_file_of(kind: str, config: CsvData) -> Iterator[None]:
         yield
     except ImportError:
         raise InputError(f"{kind} files need: pip install openpyxl pyarrow") from None
-    except Exception as error:  # each library has several kinds for a damaged file
+    except Exception as error:  # each library raises several types for a damaged file
         if isinstance(error, InputError) or is_out_of_memory(error):
             raise
         cause = type(error).__name__
-        with suppress(TypeError, ValueError):  # liac-arff cannot word an error in a line with a %
+        with suppress(TypeError, ValueError):  # liac-arff's str() fails if the line has a %
             cause = " ".join(str(error).split())
         raise InputError(f"Cannot read {config.path} as {kind}: {cause}") from None
 

@@ -1,4 +1,4 @@
-"""What is doubtful in a user's table. All of it is told at once, with overrides that settle it."""
+"""Collect the problems in a user's table, to report all at once with overrides that fix them."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ class TableProblems:
         self.settings: dict[str, Any] = {}
 
     def add(self, text: str, **settings: Any) -> None:
-        """With the likeliest values of the `dataset` keys that settle it. Lists add up."""
+        """Record a problem and the `dataset` settings likeliest to fix it. Lists accumulate."""
         self.texts.append(text)
         for key, value in settings.items():
             if isinstance(value, list):
@@ -26,7 +26,7 @@ class TableProblems:
             self.settings[key] = value
 
     def error(self, problem: str) -> InputError:
-        """For what stops the reading there and then."""
+        """Return an error to raise now, which reports this problem and all the earlier ones."""
         self.add(problem)
         return self._error()
 
@@ -47,13 +47,13 @@ class TableProblems:
 
 
 def _literal(value: Any) -> str:
-    """As Hydra reads it back."""
+    """Write a value as an override that Hydra reads back unchanged."""
     if isinstance(value, list):
         return f"[{','.join(map(_literal, value))}]"
     if not isinstance(value, str):
         return str(value).lower()
     if NEEDS_NO_QUOTES.fullmatch(value):
         return value
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # which would start a reference
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)  # or Hydra would interpolate it
     text = re.sub(r'(\\*)("|$)', lambda found: 2 * found[1] + ('\\"' if found[2] else ""), text)
     return f'"{text}"'

@@ -1,4 +1,4 @@
-"""The five UCI problems of the conjugate-gradient paper."""
+"""Read the five UCI problems of the conjugate-gradient paper."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,7 +19,7 @@ DIABETES = Remote(
 
 
 def scikit_learn_table(name: str, heading_lines: int = 0) -> NDArray:
-    """One of its files, without importing it, which takes a second."""
+    """Read a table that scikit-learn bundles, without the second that importing it takes."""
     package = Path(str(getattr(find_spec("sklearn"), "origin", None))).parent
     return np.loadtxt(package / "datasets/data" / name, delimiter=",", skiprows=heading_lines)
 
@@ -43,7 +43,7 @@ def read_bundled(name: str) -> Source:
 
 
 def table_source(features: ArrayLike, class_names: ArrayLike) -> Source:
-    """Classes are numbered over the whole table, so every fold agrees on them."""
+    """Build a source whose classes are numbered over the whole table, so that all folds agree."""
     names, labels = np.unique(np.asarray(class_names), return_inverse=True)
     arrays = {"features": np.array(features, dtype=np.float64), "labels": labels.astype(np.int64)}
     return Source(arrays, classes=len(names))

@@ -1,4 +1,4 @@
-"""A user's text: a training, a validation and a test file."""
+"""Read a user's text from a training, a validation and a test file."""
 
 import io
 import itertools
@@ -71,8 +71,9 @@ def read_text_folder(config: TextFolderData) -> Source:
 def _rarest_as_unknown(
     tokens: NDArray, words: list[str], limit: int | None
 ) -> tuple[NDArray, list[str]]:
-    """Words seen once are about as likely, together, as an unseen one (Good and Turing).
+    """Replace the words seen once by <unk>, and return the new tokens and vocabulary.
 
+    Together, those words are about as likely as an unseen one (Good and Turing).
     If there are none, the rarest word alone stands in. Otherwise a model would learn that <unk>
     is impossible, and a perplexity would mostly measure how sure of that it had become.
     """

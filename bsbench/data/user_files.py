@@ -1,4 +1,4 @@
-"""What the readers of users' files share."""
+"""These helpers are shared by the readers of users' files."""
 
 import codecs
 import gzip
@@ -14,11 +14,11 @@ from bsbench.errors import InputError
 
 class Text(NamedTuple):
     content: str
-    remark: str  # on its encoding, unless that is UTF-8
+    remark: str  # names the encoding; empty for UTF-8
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
-    """Unpacked, if its name ends in .gz."""
+    """Return a file's bytes, decompressed if its name ends in .gz."""
     if path.stat().st_size <= max_bytes:
         try:
             with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
@@ -52,7 +52,7 @@ def read_text(path: Path, max_bytes: int, encoding: str | None) -> Text:
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, without those that operating systems leave about."""
+    """Return a folder's sorted entries, without hidden files and macOS's archive metadata."""
     entries = (path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
     return sorted(entries)
 

@@ -1,4 +1,4 @@
-"""Which devices a run gets, and how a process is set up for them."""
+"""Choose the devices that a run gets, and set up a process for them."""
 
 import ctypes
 import os
@@ -40,13 +40,13 @@ def describe_hardware(device: torch.device) -> str:
 
 
 def torchrun_size() -> int | None:
-    """How many processes torchrun started, if it started this one."""
+    """Return how many processes torchrun started, or None if it did not start this one."""
     return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
 
 
 @cache
 def count_devices() -> dict[str, int]:
-    """Those that this torch can use."""
+    """Count the CUDA and mps devices that this build of torch can use."""
     gpus = torch.cuda.device_count()
     if gpus and (trouble := _cuda_trouble(gpus)):
         warn(
@@ -57,7 +57,7 @@ def count_devices() -> dict[str, int]:
 
 
 def _cuda_trouble(gpus: int) -> str:
-    """torch counts the cards without asking the driver. None of these calls makes a context."""
+    """Return why the GPUs that torch counts are unusable, or "". This makes no CUDA context."""
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         try:
@@ -81,7 +81,8 @@ def _cuda_trouble(gpus: int) -> str:
 def resolve_hardware(config: Config) -> Hardware:
     is_table = isinstance(config.dataset, TableData)
     accelerator: str = config.trainer.accelerator
-    needs_no_gpu = accelerator == "cpu" or (accelerator == "auto" and is_table)  # too small to gain
+    # A table's networks are too small to gain from a GPU.
+    needs_no_gpu = accelerator == "cpu" or (accelerator == "auto" and is_table)
     present = {} if needs_no_gpu else count_devices()
     if accelerator == "auto":
         accelerator = next((kind for kind in present if present[kind]), "cpu")
@@ -109,10 +110,10 @@ def resolve_hardware(config: Config) -> Hardware:
 
 
 def prepare_run(config: Config, device: torch.device) -> None:
-    """In the process that trains."""
+    """Set up the device and the compiler for one run, in the process that will train it."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        # By default cuDNN rounds a convolution's inputs to 10 bits, and products stay exact.
+        # By default cuDNN rounds a convolution's inputs to 10 bits, but not a matrix product's.
         is_tf32 = config.trainer.precision == "tf32"
         torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = is_tf32
     if config.trainer.compile or getattr(config.optimizer, "fused", False):
@@ -121,7 +122,7 @@ def prepare_run(config: Config, device: torch.device) -> None:
 
 @cache
 def prepare_process() -> None:
-    """Call before any tensor work: torch's threads inherit the denormal mode when they start."""
+    """Tune torch and malloc. Call it before any tensor work, so threads inherit the settings."""
     torch.set_flush_denormal(True)  # denormals make an LSTM several times slower on a CPU
     torch.backends.cudnn.benchmark = True
     if platform.libc_ver()[0] == "glibc":

@@ -1,4 +1,4 @@
-"""force=true starts every run of a command again, once, however often that is interrupted."""
+"""Make force=true restart each run of a command only once, even if the command is interrupted."""
 
 import hashlib
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from bsbench.progress import note, short_path
 
 
 class Forcing:
-    """A file keeps the time at which the command was first given, and so do the runs it begins."""
+    """This keeps in a file the time when a forced command was first given, and stamps its jobs."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         forced = [job.config.model_dump_json() for job in jobs if job.config.force]
@@ -24,7 +24,7 @@ class Forcing:
         return replace(job, forced_at=self.since) if job.config.force else job
 
     def finish(self) -> None:
-        """From now on, the same command starts again."""
+        """Delete the stored time, so that the same command will restart its runs next time."""
         if self.since:
             self.path.unlink(missing_ok=True)
 

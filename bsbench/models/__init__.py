@@ -1,4 +1,4 @@
-"""Our networks. Each is built from one input's shape, the number of outputs and its settings."""
+"""Each built-in network is made from one input's shape, the output count and its settings."""
 
 import math
 from collections.abc import Callable

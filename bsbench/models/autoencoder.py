@@ -1,4 +1,4 @@
-"""The deep autoencoder of Hinton and Salakhutdinov, a usual test of second-order methods."""
+"""Build Hinton and Salakhutdinov's deep autoencoder, a usual test of second-order methods."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ CONNECTIONS = 15
 
 
 def autoencoder(pixels: int, hidden: Sequence[int] | None) -> nn.Module:
-    """Logistic units around a linear code. It gives a logit per pixel."""
+    """Build logistic layers around a linear code layer. The output is one logit per pixel."""
     share = min(pixels / MNIST_PIXELS, 1)
     hidden = hidden or [max(round(share * units), LEAST_UNITS) for units in MNIST_HIDDEN]
     layers: list[nn.Module] = [nn.Flatten()]
@@ -24,7 +24,7 @@ def autoencoder(pixels: int, hidden: Sequence[int] | None) -> nn.Module:
 
 
 def _sparsely_started(inputs: int, outputs: int) -> nn.Linear:
-    """Martens's start: a few large weights per unit. With torch's, no gradient gets through."""
+    """Make a layer with Martens's sparse initialisation. With torch's, the gradient vanishes."""
     layer = nn.Linear(inputs, outputs)
     with torch.no_grad():
         is_connected = torch.rand(outputs, inputs).argsort(1) < CONNECTIONS

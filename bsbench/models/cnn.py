@@ -1,4 +1,4 @@
-"""One convolution, one pooling and one linear layer."""
+"""Build a network of one convolution, one pooling and one linear layer."""
 
 from torch import nn
 
@@ -10,7 +10,7 @@ def cnn(image_shape: tuple[int, ...], classes: int, filters: int) -> nn.Module:
     pooled_pixels = ((height - KERNEL + 1) // 2) * ((width - KERNEL + 1) // 2)
     return nn.Sequential(
         nn.Conv2d(channels, filters, KERNEL),
-        # Pooling commutes with ReLU, and going first leaves it a quarter of the work.
+        # Pooling commutes with ReLU, and pooling first leaves ReLU a quarter of the work.
         nn.MaxPool2d(2),
         nn.ReLU(),
         nn.Flatten(),

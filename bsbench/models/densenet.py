@@ -1,4 +1,4 @@
-"""DenseNet-121 for 32×32 images."""
+"""Build DenseNet-121 for 32×32 images."""
 
 import torch
 from torch import Tensor, nn

@@ -1,4 +1,4 @@
-"""A word-level LSTM language model."""
+"""Build a word-level LSTM language model."""
 
 from torch import Tensor, nn
 
@@ -19,6 +19,6 @@ class LanguageModel(nn.Module):
         nn.init.zeros_(self.decoder.bias)
 
     def forward(self, tokens: Tensor, state: State | None = None) -> tuple[Tensor, State]:
-        """[time, stream] tokens to [time, stream, word] logits, and the next window's state."""
+        """Return [time, stream, word] logits for [time, stream] tokens, and the next state."""
         outputs, (hidden, cell) = self.lstm(self.dropout(self.embedding(tokens)), state)
         return self.decoder(self.dropout(outputs)), (hidden.detach(), cell.detach())

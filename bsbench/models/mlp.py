@@ -1,4 +1,4 @@
-"""A fully connected network."""
+"""Build and initialise a fully connected network."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,7 +19,7 @@ def mlp(features: int, classes: int, hidden: Sequence[int], activation: str) -> 
 
 
 def nguyen_widrow(widths: Sequence[int], seeds: Sequence[int]) -> NDArray[np.float64]:
-    """[network, weight], in the order of a torch MLP's parameters: each matrix, then its bias.
+    """Return Nguyen-Widrow initial weights, a row per seed, in the order of an MLP's parameters.
 
     Each unit's weights point in a random direction, at a length of 0.7 · units^(1/inputs), and
     its bias is uniform within that length. That spreads the units' active regions over [−1, 1].

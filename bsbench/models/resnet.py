@@ -1,4 +1,4 @@
-"""ResNets for 32×32 images, and SENet-34, which adds a gate to each of its blocks."""
+"""Build ResNets for 32×32 images, and SENet-34, which adds a gate to each block."""
 
 from torch import Tensor, nn
 

@@ -1,4 +1,4 @@
-"""A pre-norm GPT, with learnt positions."""
+"""Build a pre-norm GPT with learnt positions."""
 
 import math
 
@@ -18,7 +18,7 @@ class Block(nn.Module):
         self.mlp_in, self.mlp_out = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
     def forward(self, stream: Tensor) -> Tensor:
-        """[window, time, width]"""
+        """Apply attention and the MLP to a residual stream of shape [window, time, width]."""
         packed = self.query_key_value(self.attention_norm(stream)).unflatten(2, (3, self.heads, -1))
         query, key, value = packed.permute(2, 0, 3, 1, 4)  # each [window, head, time, its width]
         mixed = functional.scaled_dot_product_attention(
@@ -47,7 +47,7 @@ class Transformer(nn.Module):
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, tokens, bias=False)
         for name, module in self.named_modules():
             if isinstance(module, nn.Linear | nn.Embedding):
-                # As in GPT-2: what is added to the stream shrinks with the number of additions.
+                # As in GPT-2: scale down the residual branches by the root of their number.
                 additions = 2 * layers if name.endswith("_out") else 1
                 nn.init.normal_(module.weight, std=INITIAL_DEVIATION / math.sqrt(additions))
             if isinstance(module, nn.Linear) and module.bias is not None:
@@ -56,6 +56,6 @@ class Transformer(nn.Module):
             self.head.weight = self.embedding.weight
 
     def forward(self, tokens: Tensor) -> Tensor:
-        """[window, time] tokens to [window, time, token] logits."""
+        """Return [window, time, token] logits for [window, time] tokens."""
         stream = self.embedding(tokens) + self.positions.weight[: tokens.shape[1]]
         return self.head(self.norm(self.blocks(self.dropout(stream))))

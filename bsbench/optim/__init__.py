@@ -1,4 +1,4 @@
-"""Standalone torch optimizers, for anyone's own training loop."""
+"""These torch optimizers stand alone, and work in anyone's own training loop."""
 
 from bsbench.optim.bounds_search import range_test
 from bsbench.optim.bsadam import Bsadam

@@ -1,4 +1,4 @@
-"""The β of d = −g + β · d_previous. A new rule is one function here and its line in `RULES`."""
+"""Each rule gives the β of d = −g + β · d_previous. To add one, list its function in `RULES`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from bsbench.optim.vectors import Vector, along, dot
 
 
 class LastStep(NamedTuple):
-    """The step from w_{k−1} to w_k."""
+    """These values describe the step from w_{k−1} to w_k."""
 
     gradient: Vector  # g_k
     previous_gradient: Vector  # g_{k−1}
@@ -23,12 +23,12 @@ def polak_ribiere(step: LastStep) -> Any:
 
 
 def polak_ribiere_plus(step: LastStep) -> Any:
-    """Gilbert and Nocedal."""
+    """Return Polak and Ribière's β clipped at zero, after Gilbert and Nocedal."""
     return max(polak_ribiere(step), 0.0)
 
 
 def modified_polak_ribiere_plus(step: LastStep) -> Any:
-    """Livieris and Pintelas: Yuan's descent form of PR, on Li, Tang and Wei's secant vector."""
+    """Return Livieris and Pintelas's β: Yuan's descent PR on Li, Tang and Wei's secant vector."""
     g, previous = step.gradient, step.previous_gradient
     s = step.length * step.direction
     theta = 2 * step.fall + dot(g + previous, s)

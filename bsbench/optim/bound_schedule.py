@@ -1,4 +1,4 @@
-"""How Bsadam's bounds move over its three phases."""
+"""Schedule Bsadam's lower and upper bounds over its three phases."""
 
 import math
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def bounds_at(
     steps_per_epoch: int,
     schedule: str = "linear",
 ) -> Bounds:
-    """The bounds at a step, counted from 0. They hold for a whole epoch."""
+    """Return the bounds at a step, counted from 0. They are constant within an epoch."""
     phase_epochs = round(2 * math.ceil(total_steps / steps_per_epoch) / 5)
     epoch = step // steps_per_epoch + 1
 

@@ -1,4 +1,4 @@
-"""Finding Bsadam's bounds: a probe says where to look, and trials of Bsadam itself decide."""
+"""Find Bsadam's bounds: an SGD probe says where to look, and short trials of Bsadam decide."""
 
 import itertools
 import math
@@ -25,33 +25,33 @@ from bsbench.optim.range_curve import (
 
 PROBE_MOMENTUM = 0.9
 STOP_FACTOR = 4  # the probe ends once the loss is this many times its start
-STOP_WINDOW = 5  # going by the median of so many steps, as one small batch proves little
-TRUSTED_PASSES = 5  # a probe that sees its data more often than this may learn it by heart
+STOP_WINDOW = 5  # the loss is the median of this many steps, as one small batch is noisy
+TRUSTED_PASSES = 5  # a probe that sees its data more often than this may memorise it
 
 RATE_FACTOR = 3  # from one trial's max_lr to the next
 MAX_TRIALS = 8  # keeps the whole search under 6% of a 125-epoch CIFAR run
 PROBE_STEPS_PER_TRIAL_STEP = 6
 MIN_TRIAL_STEPS = 20
-OPENING = 1 / 8  # of a trial's steps
+OPENING = 1 / 8  # the share of a trial's steps that follows the real run's schedule
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
-MEMORISED = 0.001  # of the first loss
+MEMORISED = 0.001  # a training loss below this share of the start means memorised data
 LEVEL = 0.01  # neighbouring trials whose training losses differ by less are on one plateau
-TIE = 0.001  # of the loss's fall, per trial's length that the run has: a lag that it can make up
-MAX_LENGTHS = 25  # a run of more trials' lengths than this counts as this long
-# A run of n trials' lengths gets the best trial's rate times BOLDNESS / n^DECLINE, as fitted to
-# the development tasks of scripts/regret.
+TIE = 0.001  # losses tie within this share of their fall, times the run's length in trials
+MAX_LENGTHS = 25  # for ties, a run counts as at most this many trials long
+# A run as long as n trials gets the best trial's rate times RATE_SCALE / n^LENGTH_EXPONENT, as
+# fitted to the development tasks of scripts/regret.
 RATE_SCALE, LENGTH_EXPONENT, MAX_DIVISOR = 1.6, 0.75, 4.5
-MIN_CLIMBING_TRIALS = 4  # so many are tried upwards, although the loss does not improve
+MIN_CLIMBING_TRIALS = 4  # try higher rates for this many trials, even without improvement
 MAX_HELD_OUT = 2000  # examples
 
 
 class FreshNetwork(NamedTuple):
-    """The same untrained weights and the same batches, every time that one is made."""
+    """Every fresh network starts from the same untrained weights and sees the same batches."""
 
     weights: list[Any]  # or groups of them
-    # Endless; each leaves its batch's gradient in the weights. It is given the optimizers that will
-    # step on them, so that it can save and restore those.
+    # Yields batch losses for ever, leaving each gradient in the weights. It takes the optimizers
+    # that will step on the weights, so that it can save and restore them.
     losses: Callable[..., Iterator[float]]
     held_out_loss: Callable[[], float]  # on training examples that `losses` never sees
 
@@ -60,15 +60,15 @@ class Trial(NamedTuple):
     min_lr: float
     max_lr: float
     steps: int
-    train_loss: float  # over the last fifth; like the next, infinite if it blew up
+    train_loss: float  # the mean of the last fifth; both losses are infinite if it blew up
     held_out_loss: float
 
 
 @dataclass
 class RangeTest:
-    """What a search for bounds saw, chose and cost."""
+    """A range test records what the search for bounds measured, chose and cost."""
 
-    rates: list[float]  # the probe's, with the loss of the batch that each was applied to
+    rates: list[float]  # the probe's rates; `losses` has the batch loss at each
     losses: list[float]
     start_loss: float  # of the untrained network
     steps: int  # gradients computed, in all
@@ -79,7 +79,7 @@ class RangeTest:
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """`(min_lr, max_lr)`, or else NoBoundsError."""
+        """Return `(min_lr, max_lr)`, or raise NoBoundsError if no trial was chosen."""
         if self.chosen:
             return self.chosen.min_lr, self.chosen.max_lr
         tried = [trial.max_lr for trial in self.trials]
@@ -142,7 +142,7 @@ def range_test(
         torch.manual_seed(seed)
         model = new_model().train()
         weights = [weight for weight in model.parameters() if weight.requires_grad]
-        # What is held out must not leave a last batch of one example, which BatchNorm refuses.
+        # Holding examples out must not leave a last batch of one example, which BatchNorm refuses.
         loader = DataLoader(
             train, batch_size, True, collate_fn=collate, drop_last=len(train) > batch_size
         )
@@ -184,14 +184,14 @@ def held_out_count(training_size: int, most: int = MAX_HELD_OUT) -> int:
 
 
 def most_steps(probe_steps: int, total_steps: int) -> int:
-    """What `search_bounds` costs at worst."""
+    """Return the most steps that `search_bounds` can take."""
     steps, full_length = _trial_lengths(probe_steps, total_steps)
     repeated = full_length if steps < full_length else 0
     return steps // 5 + probe_steps + MAX_TRIALS * (steps + repeated)
 
 
 def _trial_lengths(probe_steps: int, total_steps: int) -> tuple[int, int]:
-    """For this run, and for one that is long enough not to shorten them."""
+    """Return a trial's steps for this run, and for a run too long to shorten its trials."""
     full_length = max(probe_steps // PROBE_STEPS_PER_TRIAL_STEP, MIN_TRIAL_STEPS)
     return max(min(full_length, total_steps), MIN_TRIAL_STEPS), full_length
 
@@ -205,7 +205,7 @@ def search_bounds(
     steps_per_epoch: int,
     **options: Any,
 ) -> RangeTest:
-    """`ramp` has the probe's rates, and `batches` is their number in a pass over the data."""
+    """Run the probe at the rates in `ramp`, then the trials. An epoch has `batches` batches."""
     steps, full_length = _trial_lengths(len(ramp), total_steps)
     untrained = list(itertools.islice(fresh().losses(), steps // 5))
     losses = _probe(fresh(), ramp, options.get("weight_decay", 0.0))
@@ -227,7 +227,7 @@ def search_bounds(
 
     lengths = max(total_steps / steps, 1)
     found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
-    if not found.chosen and steps < full_length:  # the run's shortness is not Bsadam's fault
+    if not found.chosen and steps < full_length:  # the trials may have been too short to learn
         steps, found.trials = full_length, []
         found.chosen = _Ladder(found, run_trial, lengths).choose(first_may_stand=is_trusted)
     found.trials.sort()
@@ -235,14 +235,14 @@ def search_bounds(
 
 
 class _Ladder:
-    """Trials by their rung, counted from the first, and the choice among them."""
+    """A ladder runs trials at the first max_lr times powers of RATE_FACTOR, and chooses one."""
 
     def __init__(
         self, found: RangeTest, run_trial: Callable[[float], Trial], lengths: float
     ) -> None:
         self.found, self.run_trial = found, run_trial
-        self.lengths = lengths  # the real run's steps over a trial's
-        self.trials = {0: run_trial(0)}  # and the last trial is kept for the choice itself
+        self.lengths = lengths  # the real run's steps divided by a trial's
+        self.trials = {0: run_trial(0)}  # by power; one trial is reserved for `choose`
         while len(self.trials) < MAX_TRIALS - 1 and (power := self._next()) is not None:
             self.trials[power] = run_trial(power)
 
@@ -250,23 +250,23 @@ class _Ladder:
         best = self._best()
         if best is None:
             return None
-        # A longer run does best at a lower rate, and any run must keep a rung from the cliff.
+        # A longer run does best at a lower rate, and every run needs a margin from divergence.
         divisor = min(self.lengths**LENGTH_EXPONENT / RATE_SCALE, MAX_DIVISOR)
         power = min(self._vertex(best) - math.log(divisor, RATE_FACTOR), max(self._eligible))
         next_fails = best + 1 in self.trials and not self._is_sound(self.trials[best + 1])
-        if next_fails or best == max(self.trials):  # the cliff may be just past the last trial
+        if next_fails or best == max(self.trials):  # an untried higher rate may fail too
             power = min(power, best - 1)
-        # Short trials favour what pays soon, which on a deep network is far too low a rate.
+        # Short trials favour quick gains, and so far too low a rate on a deep network.
         if first_may_stand:
             power = max([power, *(each for each in self._safe_powers if each <= 0)])
         candidate = self.trials[int(power)] if power in self.trials else self.run_trial(power)
-        # A trial that was merely slow will catch up in a run that is a rung's factor longer.
+        # A trial that was merely slow will catch up in a run that is RATE_FACTOR times as long.
         catches_up = (
             power < best and self.lengths >= RATE_FACTOR and self.found.has_learnt(candidate)
         )
         if self._is_sound(candidate) or catches_up:
             return candidate
-        # What is left is a narrow ridge, which is worth the risk only if it really learnt.
+        # Only a narrow range of rates works. Risk the best trial only if it learnt well.
         learnt_well = self.found.has_learnt(self.trials[best], share=0.5)
         return self.trials[best] if learnt_well or not next_fails else None
 
@@ -278,7 +278,7 @@ class _Ladder:
     @property
     def _eligible(self) -> list[int]:
         learnt = [power for power, trial in self.trials.items() if self.found.has_learnt(trial)]
-        # Once the data is known by heart, a higher rate buys only confidence, until it diverges.
+        # Once the data is memorised, a higher rate only makes the model surer, until it diverges.
         memorised = MEMORISED * self.found.start_loss
         top = min(
             (r for r in learnt if 0 <= self.trials[r].train_loss < memorised), default=math.inf
@@ -286,7 +286,7 @@ class _Ladder:
         return sorted(power for power in learnt if power <= top and not self._has_stalled(power))
 
     def _has_stalled(self, power: int) -> bool:
-        """On a plateau that a higher rate gets past. Its held-out loss then says nothing."""
+        """Return whether a trial is stuck on a plateau that a higher rate gets past."""
         own = self.trials[power].train_loss
         beside = [t.train_loss for other, t in self.trials.items() if abs(other - power) == 1]
         above = [t.train_loss for other, t in self.trials.items() if other > power]
@@ -298,7 +298,7 @@ class _Ladder:
         return min(self.trials[power].held_out_loss for power in self._eligible)
 
     def _ties(self) -> list[int]:
-        """The contenders whose held-out loss is as good as the least."""
+        """Return the powers of the eligible trials whose held-out loss ties with the lowest."""
         if not self._eligible:
             return []
         fall = abs(self.found.start_loss - self._least_loss)
@@ -309,7 +309,7 @@ class _Ladder:
         return min(self._ties(), default=None)
 
     def _next(self) -> int | None:
-        """Climb, and then descend, until there is a worse trial on both sides of the best."""
+        """Return the next power to try, or None once the best has a worse trial on both sides."""
         lowest, highest = min(self.trials), max(self.trials)
         if ties := self._ties():
             wanted = [ties[-1] + 1, ties[0] - 1]
@@ -322,12 +322,12 @@ class _Ladder:
         return lowest - 1 if too_high or highest > -lowest else highest + 1
 
     def _is_sound(self, trial: Trial) -> bool:
-        """Whether it learnt, and lowered the held-out loss at least half as far as the best."""
+        """Return whether a trial learnt, and cut the held-out loss at least half as far as any."""
         halfway = self._least_loss + abs(self.found.start_loss - self._least_loss) / 2
         return self.found.has_learnt(trial) and trial.held_out_loss <= halfway
 
     def _vertex(self, power: int) -> float:
-        """Of the parabola through a rung and its neighbours, at most half a rung away."""
+        """Return the minimum of the parabola through a trial and its neighbours, within ±0.5."""
         if not {power - 1, power + 1} <= self.trials.keys():
             return power
         below, at, above = (self.trials[power + step].held_out_loss for step in (-1, 0, 1))
@@ -338,7 +338,7 @@ class _Ladder:
 
 
 def _probe(network: FreshNetwork, ramp: Sequence[float], weight_decay: float) -> list[float]:
-    """SGD at a rate that rises every step."""
+    """Run SGD at a rate that rises every step, and return its losses until they blow up."""
     sgd = torch.optim.SGD(network.weights, momentum=PROBE_MOMENTUM, weight_decay=weight_decay)
     losses: list[float] = []
     for rate, loss in zip(ramp, network.losses(sgd), strict=False):
@@ -360,7 +360,7 @@ def _trial(
     steps_per_epoch: int,
     options: dict[str, Any],
 ) -> Trial:
-    """A whole run in small: the real run's first steps, and then all three phases, compressed.
+    """Run a miniature training run: the real run's first steps, then all three phases.
 
     Without that opening, the faster rise of the rate can kill a network that the run would not.
     """
@@ -388,5 +388,5 @@ def _trial(
 
 
 def _has_grown(loss: float, start: float, factor: float) -> bool:
-    """Also for NaN, and for a loss that can be negative."""
+    """Return whether a loss has grown by `factor` or is NaN. The loss may be negative."""
     return not loss - start <= (factor - 1) * abs(start)

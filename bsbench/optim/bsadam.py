@@ -1,4 +1,4 @@
-"""Bsadam: Adam whose per-element rate is held between scheduled bounds."""
+"""Bsadam is Adam with each element's rate held between scheduled bounds."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ PERCENTILES = (5, 25, 50, 75, 95)
 
 
 class Bsadam(Optimizer):
-    """From "A Bounded Scheduling Method for Adaptive Gradient Methods".
+    """Bsadam is the optimizer of "A Bounded Scheduling Method for Adaptive Gradient Methods".
 
     At step k, with gradient g (plus `weight_decay` · w)::
 
@@ -82,7 +82,7 @@ class Bsadam(Optimizer):
         super().__init__(params, defaults)
 
     def add_param_group(self, param_group: Group) -> None:
-        """Add a group, which joins the schedule where the others stand."""
+        """Add a parameter group, which joins the schedule at the current step."""
         _check_settings(self.defaults | param_group)
         steps_taken = self.param_groups[0]["steps_taken"] if self.param_groups else 0
         super().add_param_group({"steps_taken": steps_taken} | param_group)
@@ -135,12 +135,12 @@ class Bsadam(Optimizer):
             update(tensors, _coefficients(group, step, bounds))
 
     def last_bounds(self) -> Bounds:
-        """The first group's phase and bounds at the latest step."""
+        """Return the first group's phase and bounds at the latest step."""
         group = self.param_groups[0]
         return _bounds(group, max(group["steps_taken"] - 1, 0))
 
     def unclipped_rates(self) -> Iterator[Tensor]:
-        """Per parameter, each element's rate at the latest adaptive step, before the clip."""
+        """Yield each parameter's per-element rates at the latest adaptive step, before clipping."""
         for group in self.param_groups:
             for weight in group["params"]:
                 if state := self.state.get(weight):
@@ -148,7 +148,7 @@ class Bsadam(Optimizer):
                     yield denominator.reciprocal_().mul_(_step_size(group, state["step"]))
 
     def diagnostics(self) -> dict[str, float]:
-        """The latest step's bounds, the shares of elements at each, and the rates' quantiles."""
+        """Return the latest bounds, the share of elements clipped at each, and rate quantiles."""
         phase, lower, upper = self.last_bounds()
         below, above, sample = 1.0, 0.0, np.array([lower])
         if phase < 3 and any(self.state.values()):
@@ -165,7 +165,7 @@ class Bsadam(Optimizer):
 
     def _measure_rates(self, lower: float, upper: float) -> tuple[float, float, np.ndarray]:
         elements = sum(state["exp_avg"].numel() for state in self.state.values() if state)
-        generator = torch.Generator().manual_seed(0)  # its own, so that measuring changes no run
+        generator = torch.Generator().manual_seed(0)  # separate, so measuring changes no run
         counts, samples = [], []
         for rates in map(torch.flatten, self.unclipped_rates()):
             counts.append(torch.stack([(rates < lower).sum(), (rates > upper).sum()]))

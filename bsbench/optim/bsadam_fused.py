@@ -1,4 +1,4 @@
-"""A Bsadam step as one compiled pass over each large tensor."""
+"""Take a Bsadam step as one compiled pass over each large tensor."""
 
 from collections.abc import Callable
 from functools import cache

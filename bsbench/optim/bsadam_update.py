@@ -1,4 +1,4 @@
-"""The arithmetic of a Bsadam step, in one form per kind of device.
+"""Compute a Bsadam step, in one form for a CPU and another for a GPU.
 
 The paper's update, with a = η · sqrt(1 − β2^k) / (1 − β1^k), is
 
@@ -19,7 +19,7 @@ PIECE_ELEMENTS = 1 << 17
 
 
 class Tensors(NamedTuple):
-    """Parallel lists, an entry per parameter, all of one device, dtype and step count."""
+    """These parallel lists have an entry per parameter, all of one device, dtype and step count."""
 
     weights: list[Tensor]
     gradients: list[Tensor]
@@ -38,7 +38,7 @@ class Coefficients(NamedTuple):
 
 
 def update_one_by_one(tensors: Tensors, c: Coefficients) -> None:
-    """For a CPU. Each piece stays in the cache through all its operations."""
+    """Update the weights on a CPU, in pieces that stay in the cache through all operations."""
     for weight, gradient, mean, square in _pieces(tensors):
         if c.weight_decay:
             gradient = gradient.add(weight, alpha=c.weight_decay)
@@ -59,7 +59,7 @@ def _pieces(tensors: Tensors) -> Iterator[tuple[Tensor, ...]]:
 
 
 def update_foreach(tensors: Tensors, c: Coefficients) -> None:
-    """For a GPU, where launching kernels for every tensor would cost more than the arithmetic."""
+    """Update all weights at once, since on a GPU a launch per tensor costs more than the maths."""
     weights, gradients, means, squares = tensors
     if c.weight_decay:
         gradients = list(torch._foreach_add(gradients, weights, alpha=c.weight_decay))
@@ -76,7 +76,7 @@ def update_foreach(tensors: Tensors, c: Coefficients) -> None:
 def update_uniformly(
     weights: list[Tensor], gradients: list[Tensor], rate: float, weight_decay: float
 ) -> None:
-    """Phase 3: plain SGD."""
+    """Take a plain SGD step, as Bsadam does in phase 3."""
     if weight_decay:
         torch._foreach_mul_(weights, 1 - rate * weight_decay)
     torch._foreach_add_(weights, gradients, alpha=-rate)

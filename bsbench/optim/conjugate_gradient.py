@@ -1,4 +1,4 @@
-"""Conjugate gradient as a torch optimizer."""
+"""This module wraps nonlinear conjugate gradient as a torch optimizer."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Closure = Callable[[], Any]
 
 
 class ConjugateGradient(Optimizer):
-    """Polak-Ribière conjugate gradient with a strong Wolfe line search.
+    """This optimizer is Polak-Ribière conjugate gradient with a strong Wolfe line search.
 
     With d = −g at first, an iteration is::
 
@@ -90,7 +90,7 @@ class ConjugateGradient(Optimizer):
 
     @property
     def evaluations(self) -> int:
-        """Calls of the closure."""
+        """Return how many times the closure has been called."""
         return self.param_groups[0]["evaluations"]
 
     @property
@@ -107,11 +107,11 @@ class ConjugateGradient(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Closure) -> Tensor:  # type: ignore[override]
-        """One iteration. Like torch's optimizers, it returns the loss from before the step."""
+        """Run one iteration and, like torch's optimizers, return the loss from before it."""
         group = self.param_groups[0]
         weights = _flatten(group["params"])
         old = self._recall()
-        if old is None or not torch.equal(weights, old.weights):  # or somebody has moved them
+        if old is None or not torch.equal(weights, old.weights):  # changed since the last step
             old = steepest(weights, *self._evaluate(closure, weights))
             self._settle(old)
         if self.status == "running":
@@ -160,7 +160,7 @@ class ConjugateGradient(Optimizer):
         weights = self.param_groups[0]["params"]
         if not (state := self.state.get(weights[0])):
             return None
-        # In format 1 each field was a batch of one.
+        # Checkpoints of format 1 stored each field as a batch of one.
         return Descent(*(field[0] if "values" in state else field for field in state.values()))
 
     def _pieces(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:

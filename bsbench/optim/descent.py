@@ -1,4 +1,4 @@
-"""One iteration of nonlinear conjugate gradient.
+"""Compute one iteration of nonlinear conjugate gradient.
 
 `ConjugateGradient` runs this code as it is, and a study has Numba compile it. So it keeps to plain
 functions and tuples, and `objective(problem, weights)` gives a value and a gradient.
@@ -24,7 +24,7 @@ class Method(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """Where it stands, and where it goes next."""
+    """A descent holds the current point and the direction of the next line search."""
 
     weights: Vector
     gradient: Vector
@@ -37,7 +37,7 @@ class Descent(NamedTuple):
 
 class Iteration(NamedTuple):
     descent: Descent
-    step: float  # NaN where none is acceptable, and nothing has moved
+    step: float  # NaN if no step was acceptable, and then the weights have not moved
     evaluations: int
     restarted: bool
 
@@ -53,7 +53,7 @@ def iterate(objective: Callable, problem: Any, old: Descent, method: Method) -> 
     first = attempt(objective, problem, old, method)
     if not np.isnan(first.step) or (old.direction == -old.gradient).all():
         return first
-    # A direction can descend too gently for rounding to show it. Only −g has the last word.
+    # Rounding can hide a gentle descent, so give up only if the search fails along −g too.
     downhill = steepest(old.weights, old.value, old.gradient, old.distance, True)
     second = attempt(objective, problem, downhill, method)
     return Iteration(second.descent, second.step, first.evaluations + second.evaluations, True)

@@ -1,4 +1,4 @@
-"""A strong Wolfe line search.
+"""Search along a line for a step that meets the strong Wolfe conditions.
 
 It brackets a step and then narrows the bracket by safeguarded cubic interpolation. It sees
 numbers only, in float64 whatever the weights are. A NaN or an infinity just means "too far".
@@ -12,7 +12,7 @@ import numpy as np
 MAX_TRIALS = 40
 MARGIN = 0.1  # a trial keeps this share of the bracket away from its ends
 LEAST_GROWTH, MOST_GROWTH = 1.1, 10.0  # of the step, while no bracket is known
-BLIND_GROWTH = 4.0  # where the cubic has no minimum ahead
+BLIND_GROWTH = 4.0  # the growth when the cubic has no minimum ahead
 
 
 class Point(NamedTuple):
@@ -24,12 +24,12 @@ class Point(NamedTuple):
 def strong_wolfe(
     evaluate: Callable, line: Any, start: Point, step: float, c1: float, c2: float
 ) -> tuple[Point, Any, int]:
-    """`evaluate(line, step)` gives the value, the slope, and anything else worth keeping.
+    """Search for an acceptable step, starting from `step`.
 
-    Returns the last trial, with NaN for its step unless it was accepted, what was kept of it, and
-    the number of trials.
+    `evaluate(line, step)` returns the value, the slope, and any data to keep. This returns the
+    last trial (with a NaN step unless it was accepted), its data, and the number of trials.
     """
-    # `best` is the lowest with sufficient decrease, and an acceptable step lies between these.
+    # `best` is the lowest trial with sufficient decrease. It and `other` bracket a good step.
     best, other, trials = start, Point(np.inf, np.inf, np.inf), 0
     while True:
         value, slope, kept = evaluate(line, step)
@@ -58,7 +58,7 @@ def next_step(best: Point, other: Point, previous_best: Point) -> float:
 
 
 def cubic_minimum(one: Point, two: Point) -> float:
-    """Of the cubic with both points' values and slopes; NaN if it has none."""
+    """Return the step that minimises the cubic fitted to both points, or NaN if there is none."""
     width = two.step - one.step
     bend = one.slope + two.slope - np.divide(3 * (two.value - one.value), width)
     root = np.copysign(np.sqrt(bend * bend - one.slope * two.slope), width)

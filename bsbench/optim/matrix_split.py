@@ -1,4 +1,4 @@
-"""One optimizer for a network's hidden matrices and another for the rest, as Muon is used."""
+"""Use one optimizer for a network's hidden matrices and another for the rest, as for Muon."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 
 class MatrixSplit(Optimizer):
-    """The first sees each weight as a matrix with a row per output, a convolution's too.
+    """This joins two optimizers. The first sees each hidden weight as a matrix, a row per output.
 
     Args:
         for_matrices: Makes the first optimizer, from those matrices.
@@ -25,7 +25,7 @@ class MatrixSplit(Optimizer):
         self.pairs = [(weight, nn.Parameter(_as_matrix(weight.detach()))) for weight in hidden]
         first = for_matrices([matrix for _, matrix in self.pairs])
         self.parts = [part for part in (first, for_rest(first)) if part is not None]
-        super().__setstate__({"defaults": first.defaults, "state": {}})  # its groups are theirs
+        super().__setstate__({"defaults": first.defaults, "state": {}})  # the parts own the groups
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:  # type: ignore[override]
@@ -64,7 +64,7 @@ class MatrixSplit(Optimizer):
 
 
 def _as_matrix(tensor: Tensor) -> Tensor:
-    """A view. Its columns are in the order of memory, which channels last changes."""
+    """Return a matrix view of a weight. Its columns follow memory order, as in channels last."""
     if tensor.ndim == 4 and not tensor.is_contiguous():
         tensor = tensor.permute(0, 2, 3, 1)
     return tensor if tensor.ndim == 2 else tensor.view(len(tensor), -1)

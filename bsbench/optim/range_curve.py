@@ -1,4 +1,4 @@
-"""Reading Bsadam's bounds off the curve of a learning-rate range test."""
+"""Read Bsadam's bounds off the loss curve of a learning-rate range test."""
 
 from typing import Literal
 
@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 MIN_POINTS = 10
 SMOOTHING_DECADES = 0.25
-FLOOR_SHARE = 0.1  # the floor is this share of the loss's whole fall, above its minimum
+FLOOR_SHARE = 0.1  # the "floor" is where the loss is within this share of its fall of the minimum
 BOUND_RATIO = 30  # max_lr / min_lr; the paper's own ratios are 20 to 50
 
 Floats = NDArray[np.float64]
@@ -23,7 +23,7 @@ class NoBoundsError(ValueError):
 
 
 def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
-    """Bsadam's `(min_lr, max_lr)` from the losses of a probe whose rate rose at every step.
+    """Return Bsadam's `(min_lr, max_lr)` from the losses of a probe with a rising rate.
 
     `max_lr` is where the smoothed loss leaves its floor, and `min_lr` is a thirtieth of that.
     Both are rounded to three digits, so that they can be typed back exactly. A probe that
@@ -50,7 +50,7 @@ def find_bounds(lrs: ArrayLike, losses: ArrayLike) -> tuple[float, float]:
 
 
 def start_of_floor(lrs: ArrayLike, losses: ArrayLike) -> float:
-    """The first rate at which the loss has all but fallen, or if it never does, the last level one.
+    """Return the first rate on the loss's floor or, if it never falls, the last before it rises.
 
     Unlike the floor's end, this does not move when the probe learns its data by heart.
     """
@@ -70,7 +70,7 @@ def three_digits(value: float) -> float:
 
 
 def smooth(rates: Floats, losses: Floats) -> Floats:
-    """A running median over a fixed span of rates, whatever the probe's length or ramp."""
+    """Return a running median over a fixed span of rates, whatever the probe's length or ramp."""
     decades = np.log10(rates)
     starts = np.searchsorted(decades, decades - SMOOTHING_DECADES / 2, side="left")
     ends = np.searchsorted(decades, decades + SMOOTHING_DECADES / 2, side="right")
@@ -97,7 +97,7 @@ def _end_of_floor(rates: Floats, losses: Floats, overflowed: bool) -> float:
     if fall <= max(3 * noise, 0.01 * abs(start)):
         too_high = start + max(3 * noise, 0.1 * abs(start))
         if blew_up or smoothed[-1] > too_high:
-            # Level for two decades and then up: lower rates would only be more level.
+            # If the loss was flat for two decades of rates, starting lower would not help.
             if np.all(smoothed[rates <= 100 * rates[0]] <= too_high) and rates[-1] > 100 * rates[0]:
                 message = "the loss rose before it had time to fall; probe for more steps"
                 raise NoBoundsError("too_short", message)

@@ -1,15 +1,15 @@
-"""All that conjugate gradient does with a vector, beyond its operators."""
+"""Conjugate gradient needs these vector operations, besides the arithmetic operators."""
 
 from typing import Any
 
 import torch
 
-# A torch tensor. A study compiles the same code for NumPy's arrays, with its own of these three.
+# A torch tensor. A study compiles the same code for NumPy, and overloads these three functions.
 Vector = Any
 
 
 def dot(one: Vector, other: Vector) -> Any:
-    return (one * other).sum()  # in a cascade, which rounds less than BLAS does
+    return (one * other).sum()  # torch's cascade sum rounds less than a BLAS dot product
 
 
 def norm(vector: Vector) -> float:
@@ -17,7 +17,7 @@ def norm(vector: Vector) -> float:
 
 
 def along(start: Vector, length: Any, direction: Vector) -> Vector:
-    """start + length · direction"""
+    """Return start + length · direction."""
     return torch.addcmul(
         start, torch.as_tensor(length, dtype=start.dtype, device=start.device), direction
     )

@@ -1,1 +1,1 @@
-"""Cross-validation on tables: many small networks, trained together where that is possible."""
+"""A study cross-validates many small networks on a table, and trains them together if it can."""

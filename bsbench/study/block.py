@@ -1,4 +1,4 @@
-"""Many small MLPs on one table, each with its own fold, as the rows of one weight matrix."""
+"""A block holds many small MLPs, each with its own fold, as the rows of one weight matrix."""
 
 import time
 from collections.abc import Sequence
@@ -17,11 +17,11 @@ from bsbench.study import kernel
 from bsbench.tasks.tables import TableTask, row_order
 
 Floats = NDArray[np.float64]
-Rows = NDArray[np.intp]  # networks, by their place
+Rows = NDArray[np.intp]  # indices of networks in a block
 
 
 class Block:
-    """A fold that lacks some category has fewer inputs. The rest, and their weights, stay zero."""
+    """A block pads its networks to one width: a fold that lacks a category has zeros there."""
 
     def __init__(self, config: Config, folds: Sequence[Fold], shuffles: bool) -> None:
         assert isinstance(config.model, Mlp)
@@ -30,7 +30,7 @@ class Block:
         first = self.tasks[0]
         self.own_inputs = [task.input_shape[0] for task in self.tasks]
         self.widths = [max(self.own_inputs), *self.model.hidden, first.outputs]
-        # A line search in float32 soon fails for rounding.
+        # A line search in float32 soon fails because of rounding errors.
         needs_double = first.is_uci or isinstance(config.optimizer, CgConfig)
         self.dtype = np.float64 if needs_double else np.float32
         loss = kernel.SQUARED_LOGISTIC if first.is_uci else kernel.CROSS_ENTROPY
@@ -46,7 +46,7 @@ class Block:
         self.seconds = 0.0  # spent on gradients
 
     def first_weights(self) -> Tensor:
-        """[network, weight], the same that each would start from alone."""
+        """Return initial weights as [network, weight], the same as each would get if run alone."""
         if self.tasks[0].is_uci:
             return torch.from_numpy(nguyen_widrow(self.widths, [fold.seed for fold in self.folds]))
         weights = torch.zeros(len(self.folds), sum((a + 1) * b for a, b in pairwise(self.widths)))
@@ -65,7 +65,7 @@ class Block:
         return dict(model.state_dict())
 
     def evaluate(self, networks: Rows, weights: Tensor) -> tuple[Floats, Tensor]:
-        """Per network, its loss and metric on all of its training rows, and the loss's gradient."""
+        """Return each network's loss and metric on all its training rows, and the gradients."""
         started, gradients = time.thread_time(), torch.empty_like(weights)
         scores = kernel.whole_splits(
             self.network, self.packed["train"], networks, weights.numpy(), gradients.numpy()
@@ -79,13 +79,13 @@ class Block:
         return self.with_metric(networks, scores)
 
     def with_metric(self, networks: Rows, scores: Floats) -> Floats:
-        """The kernel's second score is the accuracy, which regression has no use for."""
+        """For regression, replace the kernel's second score, the accuracy, by the RMSE."""
         if self.network.loss == kernel.SQUARED:
             scores[:, 1] = np.sqrt(scores[:, 0]) * self.units[networks]
         return scores
 
     def orders(self, networks: Rows, batch_size: int, epoch: int) -> NDArray:
-        """[network, place]: its training rows as it would see them alone."""
+        """Return each network's shuffled training rows, in the order it would get if run alone."""
         assert self.plain is not None
         orders = np.zeros((len(networks), self.plain.targets.shape[1]), np.int64)
         for order, network in zip(orders, networks, strict=True):

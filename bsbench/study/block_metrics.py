@@ -1,4 +1,4 @@
-"""The accounts of a block of networks: their scores, their costs and how each one ended."""
+"""Record the scores, the costs and the final status of each network in a block."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ ARRAYS = ("table", "iterations", "seconds", "start_errors", "final_weights")
 
 class BlockMetrics:
     def __init__(self, scores: list[str], weights: Tensor) -> None:
-        """`scores` names each split's loss, the training split's first, and then its metric."""
+        """Start an empty record. `scores` names every split's loss, train first, then metrics."""
         self.columns, count = [*scores, "grad_norm", "gradient_passes", "restarts"], len(weights)
         self.table = np.zeros((count, len(self.columns)))
         self.errors = self.table[:, 0]  # like the next four, a view of the table
@@ -35,11 +35,11 @@ class BlockMetrics:
         self.start_clock()
 
     def start_clock(self) -> None:
-        """Scoring, logging and saving are not training."""
+        """Restart the clock, so that scoring, logging and saving do not count as training."""
         self.clock = time.thread_time()
 
     def add_evaluations(self, networks: Rows, evaluations: NDArray | int) -> None:
-        """Count evaluations, and share the time on the clock among them."""
+        """Count evaluations, and share the elapsed time among the networks in proportion."""
         now, total = time.thread_time(), np.full(len(networks), evaluations).sum()
         self.seconds[networks] += (now - self.clock) / total * evaluations
         self.evaluations[networks] += evaluations
@@ -62,7 +62,7 @@ class BlockMetrics:
     def stop_networks(
         self, networks: Rows, weights: Tensor, endings: Mapping[str, NDArray]
     ) -> Rows:
-        """End each network with the first status that holds. Returns the places of the others."""
+        """Stop each network with the first status that holds. Return the positions of the rest."""
         ended = np.logical_or.reduce(list(endings.values()))
         if ended.any():
             for status, holds in reversed(list(endings.items())):
@@ -78,7 +78,7 @@ class BlockMetrics:
         return dict(zip(self.epoch_columns, np.array(self.epochs, float).T.tolist(), strict=True))
 
     def rows(self, folds: Sequence[Fold]) -> list[Row]:
-        """Of the networks that have ended, which after a divergence are not all."""
+        """Return a row for each network that has stopped. After a divergence, some have not."""
         scores = [dict(zip(self.columns, row, strict=True)) for row in self.table.tolist()]
         iterations, seconds = self.iterations.tolist(), self.seconds.tolist()
         rows = map(network_row, folds, self.statuses, iterations, scores, seconds, strict=True)

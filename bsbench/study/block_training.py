@@ -1,4 +1,4 @@
-"""Training a block of networks an epoch at a time, dropping each one's row as it ends."""
+"""Train a block of networks an epoch at a time, and drop each network's row when it stops."""
 
 import math
 import sys
@@ -34,7 +34,7 @@ RATE_SAMPLE_SIZE = 2000  # epochs are short here, and there are thousands of the
 
 
 def block_training(config: Config, folds: Sequence[Fold], saved: State) -> BlockTraining:
-    """The folds must have the same number of batches. Use it in torch's inference mode."""
+    """Return a block's trainer, to use in inference mode. Folds must have equal batch counts."""
     if isinstance(config.optimizer, CgConfig):
         return LineSearches(config, folds, saved)
     if isinstance(config.dataset, UciData) and config.trainer.batch_size is None:
@@ -43,7 +43,7 @@ def block_training(config: Config, folds: Sequence[Fold], saved: State) -> Block
 
 
 class BlockTraining(ABC):
-    """From the start, or from a `state`."""
+    """This base class trains a block, from the start or from a saved `state()`."""
 
     shuffles = False
     weights: Tensor  # of the networks that are still training
@@ -56,7 +56,7 @@ class BlockTraining(ABC):
             self.metrics.load_state_dict(saved["ledger"])
             self.weights = saved["weights"].clone()
         self.networks = self.metrics.running()
-        self.block.score("test", self.networks[:0], self.weights)  # loads the code, off the clock
+        self.block.score("test", self.networks[:0], self.weights)  # an untimed kernel warm-up
         self._set_up(saved.get("method"))
 
     @property
@@ -74,7 +74,7 @@ class BlockTraining(ABC):
         self.block.seconds = 0.0
 
         is_last = len(metrics.epochs) == self.config.trainer.epochs
-        if is_last:  # no later step will show it
+        if is_last:  # no later loss would reveal weights that the last step made infinite
             of_method["diverged"] = ~self.weights.isfinite().all(1).numpy()
         ended = endings(
             metrics.errors[networks],
@@ -90,7 +90,7 @@ class BlockTraining(ABC):
             self._keep(staying)
 
     def state(self) -> State:
-        """A copy, which another thread may save while this one goes on."""
+        """Return a copy of the state, which another thread may save while training goes on."""
         state = {"weights": self.weights.detach(), "method": self._method_state()}
         return deepcopy(state) | {"ledger": self.metrics.state_dict()}
 
@@ -106,7 +106,7 @@ class BlockTraining(ABC):
 
     @abstractmethod
     def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
-        """Returns the columns that describe its steps, and the method's own reasons to stop."""
+        """Train one epoch. Return its log columns, and the optimizer's own reasons to stop."""
 
     @abstractmethod
     def _keep(self, rows: Rows) -> None: ...
@@ -123,7 +123,7 @@ class LineSearches(BlockTraining):
         self.decay, weights = float(settings.weight_decay), self.weights.numpy()
         numbers = np.zeros((len(weights), cg.ACCURACY + 1))
         self.descents = Descents(weights, np.empty_like(weights), np.empty_like(weights), numbers)
-        self._call(self.networks[:0], is_first=True)  # loads the code, off the clock
+        self._call(self.networks[:0], is_first=True)  # an untimed kernel warm-up
         if saved:
             self.descents = Descents(weights, *(part.numpy().copy() for part in saved["descents"]))
             return
@@ -164,7 +164,7 @@ class LineSearches(BlockTraining):
 
 
 class Steps(BlockTraining):
-    """These optimizers work element by element, so one of them can serve all the rows."""
+    """One first-order optimizer serves all the networks, since it works element by element."""
 
     def _set_up(self, saved: State | None) -> None:
         config = self.config
@@ -212,7 +212,7 @@ class Steps(BlockTraining):
 
 
 class WholeSetSteps(Steps):
-    """The evaluation that judges the goal also gives the next step's gradient."""
+    """Each epoch is one full-batch step. One evaluation checks the goal and gives the gradient."""
 
     def _train(self, epoch: int) -> tuple[Row, dict[str, Any]]:
         metrics = self.metrics
@@ -243,7 +243,7 @@ class MinibatchSteps(Steps):
         arrays = self.weights.numpy(), self.weights.grad.numpy(), tallies
         batch = partial(kernel.batches, block.network, block.plain, orders, size)
         if epoch == 1:
-            batch(0, networks[:0], *arrays)  # loads the code, off the clock
+            batch(0, networks[:0], *arrays)  # an untimed kernel warm-up
             metrics.start_clock()
         for step in range(steps):
             started = time.perf_counter()
@@ -255,7 +255,7 @@ class MinibatchSteps(Steps):
         means = block.with_metric(networks, tallies[:, :2] / counts[:, None])
         metrics.set_scores("train", networks, means)
         metrics.gradient_norms[networks] = tallies[:, 2] / steps
-        # The pass that finds the goal met counts, as it does for the others.
+        # Checking the error goal costs one more pass, as it does for the full-batch methods.
         metrics.add_evaluations(networks, 1 + (epoch == 1 and bool(self.config.trainer.error_goal)))
         return self._columns(epoch), {}
 

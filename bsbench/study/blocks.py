@@ -1,4 +1,4 @@
-"""A study's blocks, a thread each. No result depends on the number of cores."""
+"""Train a study's blocks, one per thread. No result depends on the number of cores."""
 
 import itertools
 import threading
@@ -42,12 +42,12 @@ event.register("numba:compile", _SaysWhenCompiling())
 
 class Blocks:
     def __init__(self, config: Config, numbers: range, states: dict[str, State]) -> None:
-        """`states` holds the latest of each block that is under way, and is kept up to date."""
+        """Take `states`, the latest state of each unfinished block, and keep it up to date."""
         self.config, self.numbers, self.states = config, numbers, states
         self.stopping = threading.Event()
 
     def results(self) -> Generator[Results | None]:
-        """In order, and None now and then in between."""
+        """Yield each block's results in order, and None regularly while waiting for one."""
         dataset, threads = self.config.dataset, torch.get_num_threads()
         # Threads only get in each other's way on small blocks, which are mostly Python.
         workers = threads if isinstance(dataset, UciData) and dataset.block_size >= 10 else 1
@@ -72,7 +72,7 @@ class Blocks:
             torch.set_num_threads(threads)
 
     def _partition(self) -> Iterator[tuple[str, list[Fold]]]:
-        """At the same places, wherever it resumes."""
+        """Yield each block's name and folds. The boundaries do not move when a run resumes."""
         config, dataset = self.config, self.config.dataset
         assert isinstance(dataset, TableData) and dataset.folds
         labels, count = source_for(config).arrays["labels"], dataset.folds

@@ -1,4 +1,4 @@
-"""`bsbench.optim`'s own conjugate gradient, compiled together with the kernel."""
+"""Compile the conjugate gradient of `bsbench.optim` together with the kernel."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,7 +22,7 @@ VALUE, SLOPE, DISTANCE, RESTARTED, STEP, EVALUATIONS, DID_RESTART, NORM, LOSS, A
 
 
 class Descents(NamedTuple):
-    """A row per network: its `Descent`, and what its last iteration did."""
+    """Each row holds one network's `Descent` and the outcome of its last iteration."""
 
     weights: NDArray
     gradients: NDArray
@@ -83,7 +83,7 @@ def _objective(problem: Any, weights: NDArray) -> tuple[float, NDArray]:
 
 
 def _cached_for(sources: str) -> Callable:
-    """Numba's cache goes by this file and by a function's closure, and not by what it calls."""
+    """Build `iterate_all` with `sources` in its closure, since Numba's cache ignores callees."""
 
     @kernel.exact
     def iterate_all(
@@ -96,7 +96,7 @@ def _cached_for(sources: str) -> Callable:
         decay: float,
         is_first: bool,
     ) -> str:
-        """One iteration of each network, in place. The first only evaluates the start."""
+        """Run one iteration of each network in place. With `is_first`, only evaluate the start."""
         scratch, scores = kernel.new_scratch(network, state.weights), np.empty(2)
         method = Method(rule, *constants)
         for row, number in enumerate(which):

@@ -1,4 +1,4 @@
-"""A study's results: a row per network, and curves averaged over networks of unequal length."""
+"""A study's results are a row per network, and curves averaged over runs of unequal length."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class Curve:
         return Curve(self.networks + other.networks, sums)
 
     def means(self) -> list[Row]:
-        """The rows of metrics.csv. Seconds add up to the mean time of a network."""
+        """Return the rows of metrics.csv. Their seconds add up to the mean time of a network."""
         if not self.networks:
             return []
         training = np.maximum(self.sums["training"], 1)
@@ -59,18 +59,18 @@ class Curve:
 
 
 class Results(NamedTuple):
-    """Of some of a study's networks."""
+    """These are the results of some of a study's networks, such as one block."""
 
     networks: list[Row]  # the rows of simulations.csv
     curve: Curve
-    models: list[dict[str, Tensor]]  # the first simulation's state dicts, a fold each
+    models: list[dict[str, Tensor]]  # the first simulation's state dicts, one per fold
     optimizer_bytes: int  # per network
 
 
 def network_row(
     fold: Fold, status: str, iterations: int, scores: Mapping[str, float], seconds: float
 ) -> Row:
-    """A network that diverged has no scores."""
+    """Return a network's row of simulations.csv. A network that diverged has no scores."""
     row = {
         "simulation": fold.simulation,
         "fold": fold.number,

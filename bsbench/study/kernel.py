@@ -1,4 +1,4 @@
-"""The loss and gradient of small MLPs, compiled. One network at a time stays in the cache.
+"""Compute the loss and gradient of small MLPs with Numba, one at a time to stay in the cache.
 
 Activations are [unit, pattern], so that every loop runs along the patterns and is vectorised.
 A network's weights are a row: each layer's [unit, input] matrix, and then its bias.
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CHUNK = 704  # patterns at a time: few enough for the cache, and no power of two
-NARROW = 16  # with no more units or inputs than this, BLAS copies for as long as it multiplies
+NARROW = 16  # with no more units or inputs than this, BLAS spends half its time on copying
 # The losses: of logistic outputs against one-hot targets, of logits, and of one linear output.
 SQUARED_LOGISTIC, CROSS_ENTROPY, SQUARED = range(3)
 
@@ -33,7 +33,7 @@ class Network(NamedTuple):
 
 
 class Patterns(NamedTuple):
-    """One split of every network, each padded to the longest."""
+    """These arrays hold one split of every network, padded to the length of the longest."""
 
     inputs: NDArray  # [network, value], laid out by `pack`, or else pattern by pattern
     targets: NDArray  # [network, pattern]: a class's number, or a value
@@ -42,9 +42,10 @@ class Patterns(NamedTuple):
 
 @exact
 def _exp_as_fraction(x: float) -> tuple[float, float]:
-    """To within an ulp or two. The library's is a call, which stops a loop being vectorised.
+    """Return exp(x) as a numerator and a denominator, accurate to an ulp or two.
 
     With x = k·ln 2 + r, this is 2^k times the [6/6] Padé approximant of exp(r).
+    A call to the library's exp would stop the loop around it from being vectorised.
     """
     x = -700.0 if x < -700.0 else 700.0 if x > 700.0 else x
     shifted = np.float64(x * (1 / math.log(2)) + TO_EXPONENT)
@@ -70,7 +71,7 @@ def logistic(x: float) -> float:
 
 @exact
 def pack(rows: NDArray, order: NDArray, packed: NDArray) -> None:
-    """From [pattern, feature] to a [feature, pattern] matrix per chunk, one after another."""
+    """Copy [pattern, feature] rows into `packed` as consecutive [feature, pattern] chunks."""
     width = rows.shape[1]
     for start in range(0, len(order), CHUNK):
         count = min(CHUNK, len(order) - start)
@@ -85,7 +86,7 @@ def pack(rows: NDArray, order: NDArray, packed: NDArray) -> None:
 def whole_splits(
     network: Network, data: Patterns, which: NDArray, weights: NDArray, gradients: NDArray
 ) -> NDArray:
-    """Per row of `weights`: its mean loss and accuracy. Empty `gradients` are not computed."""
+    """Return each network's mean loss and accuracy, and fill `gradients` unless it is empty."""
     scores, scratch = np.empty((len(which), 2)), new_scratch(network, weights)
     for row, number in enumerate(which):
         count = data.counts[number]
@@ -114,7 +115,7 @@ def batches(
     gradients: NDArray,
     tallies: NDArray,
 ) -> None:
-    """One batch for each network. Adds its summed loss, hits and gradient's norm to `tallies`."""
+    """Compute each network's gradient on one batch. Add its loss, hits and norm to `tallies`."""
     scratch, width = new_scratch(network, weights), network.widths[0]
     inputs = np.empty(size * width, weights.dtype)
     for row, number in enumerate(which):
@@ -132,7 +133,7 @@ def batches(
 
 @exact
 def new_scratch(network: Network, weights: NDArray) -> NDArray:
-    """A row for each layer's activations, one for odds and ends, and one for a chunk's gradient."""
+    """Allocate a row for each layer's activations, one for temporaries and one for a gradient."""
     length = max(max(network.widths[1:].max(), 3) * CHUNK, weights.shape[1])
     return np.empty((len(network.widths) + 1, length), weights.dtype)
 
@@ -146,7 +147,7 @@ def sums(
     gradient: NDArray,
     scratch: NDArray,
 ) -> tuple[float, float]:
-    """The summed loss and hits. The mean loss's gradient is left in `gradient`."""
+    """Return the summed loss and hits, and write the mean loss's gradient to `gradient`."""
     loss, hits, width = 0.0, 0.0, network.widths[0]
     for start in range(0, len(targets), CHUNK):
         count = min(CHUNK, len(targets) - start)
@@ -165,7 +166,7 @@ def sums(
 
 @exact
 def _forward(network: Network, inputs: NDArray, weights: NDArray, scratch: NDArray) -> NDArray:
-    """Returns the logits. Layer n's activations are left in `scratch[n]`."""
+    """Return the logits, and leave layer n's activations in `scratch[n]`."""
     count, layers, start = inputs.shape[1], len(network.widths) - 1, 0
     for layer in range(layers):
         fan_in, units = network.widths[layer], network.widths[layer + 1]
@@ -188,7 +189,7 @@ def _forward(network: Network, inputs: NDArray, weights: NDArray, scratch: NDArr
 
 @exact
 def _activate(values: NDArray, is_relu: bool) -> None:
-    """A whole layer in one loop, since the tail of each loop is not vectorised."""
+    """Activate a whole layer in one loop, since the tail of each loop is not vectorised."""
     if is_relu:
         for place in range(len(values)):
             values[place] = 0 if values[place] < 0 else values[place]
@@ -199,7 +200,7 @@ def _activate(values: NDArray, is_relu: bool) -> None:
 
 @any_order
 def _hits(logits: NDArray, targets: NDArray, spare: NDArray) -> float:
-    """Leaves each pattern's highest logit in `spare[0]`."""
+    """Count the correct predictions, and leave each pattern's highest logit in `spare[0]`."""
     top, chosen, hits = spare[0], spare[1], 0.0
     for p in range(len(targets)):
         top[p], chosen[p] = logits[0, p], 0
@@ -215,7 +216,7 @@ def _hits(logits: NDArray, targets: NDArray, spare: NDArray) -> float:
 
 @any_order
 def _loss(kind: int, logits: NDArray, targets: NDArray, spare: NDArray, share: float) -> float:
-    """Summed. Each logit is replaced by `share` times the loss's derivative by it."""
+    """Return the summed loss, and replace each logit by `share` times the loss's derivative."""
     (units, count), loss = logits.shape, 0.0
     if kind == SQUARED:
         for p in range(count):
@@ -259,7 +260,7 @@ def _backward(
     gradient: NDArray,
     scratch: NDArray,
 ) -> int:
-    """Returns the number of weights."""
+    """Backpropagate `deltas` into `gradient`, and return the number of weights."""
     count, widths, size = inputs.shape[1], network.widths, 0
     for layer in range(len(widths) - 1):
         size += (widths[layer] + 1) * widths[layer + 1]
@@ -298,10 +299,10 @@ def _backward(
 
 @any_order
 def _weighted_sums(matrix: NDArray, rows: NDArray, biases: NDArray, out: NDArray) -> None:
-    """`matrix @ rows` and any biases, for two units or more. Two by four fills the registers."""
+    """Write `matrix @ rows` plus any biases to `out`, in 2×4 tiles. It needs two units or more."""
     (units, inputs), count, zero = matrix.shape, rows.shape[1], matrix.dtype.type(0)
     for pair in range(0, units, 2):
-        unit = min(pair, units - 2)  # of an odd number, one is done twice
+        unit = min(pair, units - 2)  # with an odd number of units, one is computed twice
         one, two = out[unit], out[unit + 1]
         biased = (biases[unit], biases[unit + 1]) if len(biases) else (zero, zero)
         for p in range(count):
@@ -319,7 +320,7 @@ def _weighted_sums(matrix: NDArray, rows: NDArray, biases: NDArray, out: NDArray
 
 @any_order
 def _dot_products(deltas: NDArray, rows: NDArray, out: NDArray) -> None:
-    """`deltas @ rows.T`, two by four at a time."""
+    """Write `deltas @ rows.T` to `out`, in 2×4 tiles, which fill the registers."""
     units, inputs = out.shape
     for unit in range(0, units, 2):
         other = min(unit + 1, units - 1)
@@ -338,7 +339,7 @@ def _dot_products(deltas: NDArray, rows: NDArray, out: NDArray) -> None:
 
 @inlined
 def _four_rows(rows: NDArray, first: int) -> tuple[NDArray, ...]:
-    """Past the end, the last again."""
+    """Return four rows from `first` on, repeating the last row past the end."""
     last = len(rows) - 1
     return (
         rows[first],
@@ -350,7 +351,7 @@ def _four_rows(rows: NDArray, first: int) -> tuple[NDArray, ...]:
 
 @inlined
 def _four_weights(matrix: NDArray, unit: int, first: int) -> tuple[float, ...]:
-    """Past the end, zeros."""
+    """Return four of a unit's weights from `first` on, with zeros past the end."""
     left, zero = matrix.shape[1] - first, matrix.dtype.type(0)
     return (
         matrix[unit, first],

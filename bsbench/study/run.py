@@ -1,4 +1,4 @@
-"""A cross-validated run: its networks in order, saved as they end."""
+"""Run a cross-validation study: train its networks in order, and save them as they finish."""
 
 import statistics
 from collections.abc import Generator
@@ -30,13 +30,13 @@ class Study:
         self.curve = Curve(len(self.networks), saved.get("curve", {}))
         self.models = saved.get("models", [])
         self.optimizer_bytes = saved.get("optimizer_bytes", 0)
-        self.under_way: State = saved.get("under_way", {})  # of a network outside a block
-        self.blocks: dict[str, State] = saved.get("blocks", {})  # and of the blocks under way
+        self.under_way: State = saved.get("under_way", {})  # an unfinished network's state
+        self.blocks: dict[str, State] = saved.get("blocks", {})  # unfinished blocks' states
         self.has_diverged = any(row["status"] == "diverged" for row in self.networks)
         self.clock = CheckpointClock()
 
     def run(self) -> dict[str, Any]:
-        """Returns how it ended, for the summary."""
+        """Train the remaining networks, and return the final status for the summary."""
         if self.networks:
             note(f"Resuming after network {len(self.networks)}.")
         with Progress("training", self.total, len(self.networks), unit="network") as progress:
@@ -78,7 +78,7 @@ class Study:
     def _results_of(self, training: Training, fold: Fold) -> Results:
         history = [dict(row, training=1) for row in training.history]
         if self.config.trainer.error_goal and not isinstance(self.config.optimizer, CgConfig):
-            for row in history:  # as in a block: the pass that finds the goal met counts
+            for row in history:  # as in a block, checking the goal costs one more pass
                 row["gradient_passes"] += 1
         last = history[-1] if history else {"epoch": 0}
         seconds = sum(row["seconds"] for row in history)

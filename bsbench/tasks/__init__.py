@@ -1,4 +1,4 @@
-"""The problems that can be trained: each owns its data, its model, its loss and its metric."""
+"""A task is a problem to train on, with its own data, model, loss and metric."""
 
 import torch
 
@@ -22,5 +22,5 @@ TASKS: dict[str, type[Task]] = {
 
 
 def make_task(config: Config, device: torch.device) -> Task:
-    """A model may ask for another than its data's usual one. A study's is its first fold."""
+    """Build the task that the model asks for, or else the data's. A study gets its first fold."""
     return TASKS[vars(type(config.model)).get("task", config.dataset.task)](config, device)

@@ -1,4 +1,4 @@
-"""What a task is, and how its batches are shared out."""
+"""Define what a task is, and how its batches are shared among processes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -23,20 +23,20 @@ Sums = dict[str, Tensor]  # over examples: "loss", and whatever else the task sc
 
 
 class Piece(NamedTuple):
-    """What goes through the model at once."""
+    """A piece is the part of a batch that goes through the model at once."""
 
     data: Any  # for `Task.measure`
     examples: int
 
 
 class Batch(NamedTuple):
-    pieces: list[Piece]  # this process's
-    targets: int  # what the loss is averaged over, in all processes together
-    copies: int  # how many processes have these very pieces
+    pieces: list[Piece]  # this process's share of the batch
+    targets: int  # how many predictions the loss is averaged over, in all processes together
+    copies: int  # how many processes have these same pieces
 
 
 class Shard(NamedTuple):
-    """Which part of every batch this process takes, and in how many pieces."""
+    """A shard says which part of every batch this process takes, and in how many pieces."""
 
     rank: int = 0
     ranks: int = 1
@@ -45,7 +45,7 @@ class Shard(NamedTuple):
     def batch(
         self, start: int, stop: int, fetch: Callable[[slice], Any], targets: int | None = None
     ) -> Batch:
-        """Of the examples from `start` to `stop`.
+        """Return this process's share of the examples from `start` to `stop`.
 
         Every process gets as many pieces as the others, none of them empty, or collectives would
         hang. So with fewer examples than processes, each takes them all.
@@ -61,28 +61,28 @@ class Shard(NamedTuple):
 class Split(Protocol):
     @property
     def size(self) -> int:
-        """How many predictions a pass scores."""
+        """Return how many predictions one pass over the split scores."""
 
     def batch_count(self, batch_size: int) -> int: ...
 
     def carve(self, count: int) -> tuple[Split, Split]:
-        """All but `count` of them, and those."""
+        """Hold out `count` predictions. Return the remaining split, and then the held-out one."""
 
     def batches(
         self, batch_size: int, shard: Shard, seed: int | None = None, skip: int = 0
     ) -> Iterator[Batch]:
-        """One pass, less its first `skip` batches. With a seed, it is shuffled and augmented.
+        """Yield one pass, after its first `skip` batches. A seed shuffles and augments it.
 
-        The whole batches depend on neither the device nor the shard.
+        What a batch holds over all processes depends on neither the device nor the shard.
         """
 
 
 class Task(ABC):
-    """Making one is cheap. Its data goes to the device when `splits` is first used."""
+    """A task is cheap to create. Its data goes to the device when `splits` is first used."""
 
     metric: Metric
     evaluation_batch: int
-    most_held_out = 2000  # of the training split, to judge the range test's trials
+    most_held_out = 2000  # the most training examples held out to judge the range test's trials
 
     def __init__(self, config: Config, device: torch.device) -> None:
         self.config, self.device = config, device
@@ -93,31 +93,31 @@ class Task(ABC):
 
     @abstractmethod
     def make_splits(self) -> Mapping[str, Split]:
-        """train, perhaps val, and test."""
+        """Build the splits: "train", "test" and perhaps "val"."""
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """Of the data's content."""
+        """Return a digest of the data's content."""
 
     @abstractmethod
     def model(self, seed: int) -> nn.Module:
-        """A new one, called after seeding. Built on the CPU, so all devices get the same one."""
+        """Build a new model, after seeding. It is built on the CPU, to be equal on all devices."""
 
     @abstractmethod
     def measure(self, model: Model, data: Any, carried: Any) -> tuple[Sums, Any]:
-        """One piece's sums, and what to carry to the same piece of the next batch."""
+        """Return one piece's sums, and the state to carry to the same piece of the next batch."""
 
     def scores(self, means: dict[str, float]) -> dict[str, float]:
-        """The loss and the metric, from the means of `measure`'s sums."""
+        """Return the loss and the metric, given the means of the sums from `measure`."""
         return means
 
     def for_raw_inputs(self, model: nn.Module) -> nn.Module:
-        """A trained model, with what this task does to its inputs in front of it."""
+        """Wrap a trained model in this task's preprocessing, so that it takes raw inputs."""
         return model
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        """What to tell the user about the data, and what the summary keeps."""
+        """Return a description of the data for the user, and its facts for the summary."""
         sizes = {f"{name}_rows": split.size for name, split in self.splits.items()}
         return "", {"rows": sum(sizes.values()), **sizes}
 
@@ -126,7 +126,7 @@ class Task(ABC):
 
 
 class ArrayTask(Task):
-    """On data that we read and hold in memory, with one of our models or with the user's."""
+    """An array task holds its data in memory, and trains a built-in model or the user's."""
 
     input_shape: tuple[int, ...]  # of one example; empty for a token
 
@@ -152,7 +152,7 @@ class ArrayTask(Task):
         return model
 
     def checked(self, outputs: Any, rows: int) -> Tensor:
-        """In full precision. Too many outputs would train without complaint."""
+        """Check the outputs' shape, as the loss allows too many, and widen half precision."""
         shape = tuple(outputs.shape) if isinstance(outputs, Tensor) else type(outputs).__name__
         if shape != (rows, self.outputs):
             raise InputError(
@@ -175,6 +175,6 @@ def classification_sums(logits: Tensor, labels: Tensor, loss: Tensor | None = No
 
 
 def carve_rows(size: int, count: int) -> tuple[Tensor, Tensor]:
-    """A lone example has to serve on both sides."""
+    """Return the remaining rows and `count` held-out ones. A lone example is in both."""
     order = torch.randperm(size, generator=torch.Generator().manual_seed(0))
     return order[min(count, size - 1) :], order[:count]

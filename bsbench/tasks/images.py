@@ -1,4 +1,4 @@
-"""Classifying images, which are held on the device and normalised batch by batch."""
+"""This task classifies images, which are held on the device and normalised batch by batch."""
 
 import math
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class ImageSplit:
     mean: Tensor  # per channel, on the scale of the stored pixels
     deviation: Tensor
     augment: bool
-    rows: Tensor | None = None  # the examples that belong to it, if not all
+    rows: Tensor | None = None  # the examples in this split; None means all
 
     @property
     def size(self) -> int:
@@ -127,7 +127,7 @@ class ImageTask(ArrayTask):
 
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
         images, labels = data
-        if isinstance(self.config.model, CustomModel):  # whose `view` would fail on channels last
+        if isinstance(self.config.model, CustomModel):  # its `view` could fail on channels last
             images = images.clone(memory_format=torch.contiguous_format)
         return classification_sums(self.checked(model(images), len(labels)), labels), None
 
@@ -140,7 +140,7 @@ class ImageTask(ArrayTask):
 
 
 class Normalise(nn.Module):
-    """Takes [example, channel, row, column] pixels: uint8, or floats as `ToTensor` gives them."""
+    """This layer standardises [example, channel, row, column] uint8 or `ToTensor` pixels."""
 
     mean: Tensor
     deviation: Tensor
@@ -169,7 +169,7 @@ def crop_and_flip(images: Tensor, moves: Tensor) -> Tensor:
 
 
 def _fixed_sample(size: int, limit: int | None) -> NDArray:
-    """The same rows for every seed. RandomState's stream is frozen across NumPy versions."""
+    """Sample the same rows for every seed. RandomState is stable across NumPy versions."""
     return np.random.RandomState(0).permutation(size)[:limit]
 
 

@@ -1,4 +1,4 @@
-"""Reconstructing images, whose pixels are taken as they are, from 0 to 1."""
+"""This task reconstructs images, with pixels scaled to [0, 1] and not standardised."""
 
 import math
 from dataclasses import replace
@@ -27,7 +27,7 @@ class ReconstructionTask(ImageTask):
         return {name: replace(split, mean=black, deviation=white) for name, split in splits}
 
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
-        """The cross-entropy is trained on. The squared error is what papers usually quote."""
+        """Sum the cross-entropy, which is trained on, and the squared error, which papers quote."""
         pixels = data[0].flatten(1)
         logits = self.checked(model(pixels), len(pixels))
         loss = nn.functional.binary_cross_entropy_with_logits(logits, pixels, reduction="sum")

@@ -1,4 +1,4 @@
-"""Batches from a user's Datasets, which may be larger than memory, through DataLoaders."""
+"""Stream batches through DataLoaders from a user's Datasets, which may be larger than memory."""
 
 import math
 import multiprocessing
@@ -19,11 +19,11 @@ from bsbench.seeds import aside, derive_seed, seed_all
 from bsbench.tasks.base import Batch, Piece, Shard, Split
 
 FEISTEL_ROUNDS = 12
-MAX_LISTED = 1 << 20  # a longer order is computed as it is needed
+MAX_LISTED = 1 << 20  # a longer permutation is computed on demand, not stored
 
 
 class Shuffle:
-    """A random order of `size` places, in little memory. A token data set can have billions."""
+    """A shuffle permutes `size` indices in little memory, since token data can have billions."""
 
     def __init__(self, size: int, seed: int) -> None:
         generator = np.random.RandomState(seed % 2**32)  # its stream is the same in every NumPy
@@ -49,16 +49,16 @@ class Shuffle:
 
 
 class Request(NamedTuple):
-    """What a worker is to load."""
+    """A request tells a worker which batch to load."""
 
     dataset: str
     seed: int
-    batch: Batch  # whose pieces hold the examples' indices
+    batch: Batch  # its pieces hold the examples' indices
 
 
 @dataclass(frozen=True)
 class Fetcher:
-    """Seeds every example, so that a random transform depends on no worker, rank or earlier run."""
+    """A fetcher seeds each example, so random transforms depend on no worker, rank or past run."""
 
     datasets: Mapping[str, Any]
     collate: Callable[[list], Any]
@@ -77,7 +77,7 @@ class Fetcher:
 
 @dataclass(eq=False)
 class WorkersFetcher:
-    """Loads batches in a worker process, from a copy of the data that the worker builds itself.
+    """This fetcher loads batches in a worker process, which builds its own copy of the data.
 
     Forking would share the data, but it can deadlock a process that has threads, and the workers
     would move each other's open files. Pickling would refuse many Datasets, and read a mapped file
@@ -91,12 +91,12 @@ class WorkersFetcher:
         return self.rebuild()
 
     def __getitem__(self, request: Request) -> Batch | Request:
-        """Return the batch, or hand the order back for the run's own process to load."""
+        """Return the batch, or hand the request back for the run's own process to load."""
         return self.fetcher[request] if self.fetcher else request
 
 
 class Loaders:
-    """Keeps its workers between passes, as starting them takes longer than a short epoch."""
+    """This pool keeps workers between passes, as starting them can take longer than an epoch."""
 
     def __init__(
         self,
@@ -167,7 +167,7 @@ def _start_worker(_: int) -> None:
 class StreamedSplit:
     loaders: Loaders
     dataset: str
-    positions: range  # in a fixed shuffle of the data set, if they are not all of it
+    positions: range  # into the data set, or into a fixed shuffle of it if this is a subset
 
     @property
     def size(self) -> int:

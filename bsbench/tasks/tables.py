@@ -1,4 +1,4 @@
-"""One fold of a table. Whatever is fitted to the data is fitted to its training rows alone."""
+"""This task trains on one fold of a table. Preprocessing is fitted to its training rows alone."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -67,12 +67,12 @@ def row_order(size: int, batch_size: int, seed: int | None) -> Tensor:
 
 
 class TableTask(ArrayTask):
-    """The paper's five tables get its recipe: float64, [−1, 1], and the squared error."""
+    """A table task gives the five UCI tables their paper's float64, [−1, 1] and squared error."""
 
     metric, evaluation_batch = ACCURACY, 4096
 
     def __init__(self, config: Config, device: torch.device, rows: Rows | None = None) -> None:
-        """By default the first fold. Without cross-validation, it is the same for every seed."""
+        """Use `rows`, or else the first fold, which depends on the seed only in a study."""
         super().__init__(config, device)
         assert isinstance(config.dataset, TableData)
         self.features, self.labels = self.source.arrays["features"], self.source.arrays["labels"]
@@ -97,7 +97,7 @@ class TableTask(ArrayTask):
         return self.encoder.encode(self.features[:1]).shape[1:]
 
     def encoded(self, split: str) -> tuple[NDArray, NDArray]:
-        """Its inputs and targets, as the model takes them."""
+        """Return a split's inputs and targets, encoded as the model takes them."""
         features, labels = self.features[self.rows[split]], self.labels[self.rows[split]]
         if self.target is not None:
             labels = ((labels - self.target.mean) / self.target.deviation).astype(np.float32)
@@ -124,7 +124,7 @@ class TableTask(ArrayTask):
         logits, loss = self.checked(model(features), len(labels)), None
         if self.target is not None:
             return {"loss": (logits[:, 0] - labels).square().sum()}, None
-        if self.is_uci:  # of logistic outputs, averaged over them
+        if self.is_uci:  # the squared error, averaged over the logistic outputs
             wanted = nn.functional.one_hot(labels, self.outputs)
             loss = (logits.sigmoid() - wanted).square().mean(1).sum()
         return classification_sums(logits, labels, loss), None
@@ -147,7 +147,7 @@ class TableTask(ArrayTask):
 
 
 class Rescale(nn.Module):
-    """From a standardised target back to its own unit."""
+    """This layer converts a standardised prediction back to the target's own unit."""
 
     def __init__(self, mean: float, deviation: float) -> None:
         super().__init__()
@@ -175,7 +175,7 @@ class UnitRange(Encoder):
 
 
 class Standardise(Encoder):
-    """Numbers get mean 0 and deviation 1, and categories go one-hot.
+    """This encoder gives numbers mean 0 and deviation 1, and one-hot encodes categories.
 
     A missing number becomes the mean and a missing category the commonest. A category that no
     training row has is all zeros.
@@ -211,13 +211,13 @@ class Standardise(Encoder):
         return np.concatenate(columns, axis=1, dtype=np.float32)
 
     def forward(self, rows: Any) -> Tensor:
-        """A DataFrame with the file's columns, or else an array of the numeric features."""
+        """Encode a DataFrame with the file's columns, or an array of the numeric features."""
         if hasattr(rows, "columns"):
             rows = np.column_stack([self._numbered(rows, name) for name in self.categories])
         return super().forward(rows)
 
     def _numbered(self, frame: Any, name: str) -> NDArray:
-        column = frame[name].convert_dtypes()  # pandas has made 3.0 of a 3 beside a missing value
+        column = frame[name].convert_dtypes()  # pandas turns 3 into 3.0 if a column has gaps
         if not self.categories[name]:
             return column.to_numpy(float, na_value=np.nan)
         numbers = {category: number for number, category in enumerate(self.categories[name])}
@@ -225,7 +225,7 @@ class Standardise(Encoder):
 
 
 def unit_range(training: NDArray) -> tuple[NDArray, NDArray]:
-    """The scale and shift that map each column to [−1, 1], and a constant one to 0."""
+    """Return the scale and shift that map each column to [−1, 1], and a constant one to 0."""
     columns = np.asfortranarray(training)  # reducing over short rows is slow
     low, high = columns.min(0), columns.max(0)
     scale = np.divide(2, high - low, out=np.zeros_like(low), where=high > low)

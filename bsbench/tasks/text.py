@@ -1,4 +1,4 @@
-"""Predicting the next token, from streams of text that are read a window at a time."""
+"""This task predicts the next token in streams of text that are read a window at a time."""
 
 import math
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ PADDING = -100  # a target that `cross_entropy` ignores
 
 @dataclass(frozen=True)
 class TextSplit:
-    """A text cut into `batch_size` streams that are read side by side."""
+    """A text split is cut into `batch_size` streams that are read side by side."""
 
     tokens: Tensor
     window: int
@@ -41,7 +41,7 @@ class TextSplit:
         length = math.ceil(self.size / batch_size)
 
         def streams(tokens: Tensor, filler: int) -> Tensor:
-            # Padding the end, rather than cutting it, has every token count once.
+            # Padding the end, rather than cutting it, makes every token count once.
             padded = functional.pad(tokens, (0, length * batch_size - self.size), value=filler)
             return padded.view(batch_size, length).T.contiguous()  # [time, stream]
 
@@ -86,7 +86,7 @@ class TextTask(ArrayTask):
         return means | {"perplexity": perplexity(means["loss"])}
 
     def describe(self) -> tuple[str, dict[str, Any]]:
-        """It counts tokens, the first of which nothing predicts."""
+        """Describe the data, counting every token, including the first, which is not predicted."""
         text, facts = super().describe()
         sizes = {f"{name}_rows": split.size + 1 for name, split in self.splits.items()}
         return text, facts | sizes | {"rows": sum(sizes.values())}

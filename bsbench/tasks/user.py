@@ -1,4 +1,4 @@
-"""A user's task: their Datasets, model, loss and metrics. docs/own-task.md is the contract."""
+"""Run a user's Datasets, model, loss and metrics as a task. docs/own-task.md is the contract."""
 
 import hashlib
 import re
@@ -33,14 +33,14 @@ MAX_WORKERS = 4
 # Seconds per example. Data that loads faster is in memory, and workers would only copy it.
 SLOW_TO_LOAD = 1e-4
 TIMED_EXAMPLES = 16
-# Of each split, the fingerprint reads a fixed sample until it has this much.
+# The fingerprint reads a fixed sample of each split, up to either of these limits.
 SAMPLE_EXAMPLES, SAMPLE_BYTES = 10_000, 8 << 20
 USUALLY_MAXIMISED = re.compile(r"(.*_)?(acc|accuracy|auc|auroc|f1|r2|top\d+)", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class Loaded:
-    """The user's object and data, which all the runs of a process share."""
+    """This holds the user's task object and data, which all the runs of a process share."""
 
     task: Any
     datasets: dict[str, Any]
@@ -66,7 +66,7 @@ class Loaded:
 
     @cached_property
     def is_slow_to_load(self) -> bool:
-        """Whether workers would pay. They change no result, so this may go by the clock."""
+        """Return whether workers would save time. Timing is safe, as they change no result."""
         train, seconds = self.datasets["train"], []
         with aside(0):
             for number in range(TIMED_EXAMPLES):
@@ -114,7 +114,7 @@ def _identity(settings: str) -> tuple[str, str]:
 
 def _rebuild(settings: str, identity: tuple[str, str]) -> Fetcher | None:
     """Build a task's data again in a worker. The user's files may have been edited meanwhile."""
-    with suppress(Exception):  # it was built once, so the run's own process can do without us
+    with suppress(Exception):  # on failure, the run's own process loads the batches
         if _identity(settings) == identity:
             return load(settings).fetcher
     return None
@@ -188,7 +188,7 @@ class UserTask(Task):
         self.loaders.idle.clear()
 
     def _means(self, model: Any, batch: Any) -> dict[str, Tensor]:
-        """The headline first. While training, metrics would cost a second pass."""
+        """Return a batch's means, the main metric first. Training skips metrics to save a pass."""
         loss = self.user.loss(model, batch)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             raise InputError(

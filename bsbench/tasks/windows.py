@@ -1,4 +1,4 @@
-"""Predicting the next token within windows that carry nothing over, as a transformer does."""
+"""This task predicts the next token within independent windows, as a transformer does."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from bsbench.config.schema import Config, TextData
 from bsbench.tasks.base import Batch, Shard
 from bsbench.tasks.text import PADDING, TextSplit, TextTask
 
-EVALUATION_TOKENS = 2048  # at a time, unless a training batch has more
+EVALUATION_TOKENS = 2048  # per evaluation batch, unless a training batch has more
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Matrix products in bfloat16, as Muon takes them, on a CPU that has no instructions for that."""
+"""Emulate bfloat16 matrix products, which Muon uses, on a CPU without instructions for them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,9 +18,9 @@ def lacks_bfloat16(device: torch.device) -> bool:
 
 
 class ProductsInFloat32(TorchFunctionMode):
-    """Sums in float32 and rounds the result, as hardware does.
+    """This mode sums bfloat16 products in float32 and rounds the result, as hardware does.
 
-    torch's own stand-in is over ten times slower, which would decide a comparison in seconds.
+    torch's own fallback is over ten times slower, which would distort a comparison of times.
     """
 
     was_needed = False

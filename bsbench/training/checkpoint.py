@@ -1,4 +1,4 @@
-"""Saving and loading tensors and plain types."""
+"""Save and load checkpoints, which hold only tensors and plain types."""
 
 import io
 import pickle
@@ -21,7 +21,7 @@ def serialised(state: State) -> memoryview:
 
 
 def load_state(path: Path, discard_damaged: bool = False) -> State:
-    """Empty if there is no such file."""
+    """Load a checkpoint, or return an empty state if the file does not exist."""
     if not path.exists():
         return {}
     try:

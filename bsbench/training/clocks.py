@@ -1,4 +1,4 @@
-"""Timing work without waiting for a GPU, and when to save."""
+"""Time work without waiting for a GPU, and decide when to save a checkpoint."""
 
 import time
 from collections import deque
@@ -8,12 +8,12 @@ from contextlib import contextmanager
 import torch
 
 CHECKPOINT_SECONDS = 3.0  # the least time between two checkpoints
-CHECKPOINT_SHARE = 1 / 60  # the most of a run that they may take
+CHECKPOINT_SHARE = 1 / 60  # the largest share of a run's time that saving may take
 GUESSED_BYTES_PER_SECOND = 300e6
 
 
 class Stopwatch:
-    """On CUDA it marks the device's queue, and reads the marks once they have been passed."""
+    """A stopwatch adds up time. On CUDA it queues events, and reads them once they are done."""
 
     def __init__(self, device: torch.device) -> None:
         self.on_cuda, self.seconds = device.type == "cuda", 0.0
@@ -34,7 +34,7 @@ class Stopwatch:
             self.seconds += time.perf_counter() - self.started
 
     def read(self) -> float:
-        """Call it where the host has to wait for the device anyway."""
+        """Return the seconds so far. This waits for the device, so call it where that is free."""
         while self.marks:
             self.marks[1].synchronize()
             self._count_oldest()
@@ -53,7 +53,7 @@ class Stopwatch:
 
 
 class CheckpointClock:
-    """The slower a save, the longer until the next one."""
+    """This clock says when a checkpoint is due. The slower a save, the longer until the next."""
 
     def __init__(self, weights: Iterable[torch.Tensor] = ()) -> None:
         expected_bytes = 3 * sum(weight.nbytes for weight in weights)  # with Adam's two moments

@@ -1,4 +1,4 @@
-"""A task's model on this process's device: its gradients and its scores."""
+"""Compute the gradients and scores of a task's model on this process's device."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ from bsbench.training.world import World
 
 
 class Tally:
-    """Sums over many batches, kept on the device so that no step waits for the host."""
+    """A tally adds up sums over batches on the device, so that no step waits for the host."""
 
     def __init__(self, world: World) -> None:
         self.world, self.targets = world, 0
@@ -38,14 +38,14 @@ class Tally:
                 self.sums[name] = value.to(self.world.device, self.world.sum_dtype, copy=True)
 
     def means(self) -> dict[str, float]:
-        """Over all ranks."""
+        """Return the means over all batches and ranks."""
         totals = self.world.add_up(torch.stack(list(self.sums.values())))
         return dict(zip(self.sums, (totals / self.targets).tolist(), strict=True))
 
 
 class Objective:
     def __init__(self, task: Task, seed: int, world: World, by_batch: bool = True) -> None:
-        """`by_batch` is false where gradients are added up over the whole training set."""
+        """Build the model. Set `by_batch` false if gradients are summed over the training set."""
         config = task.config
         self.task, self.world, self.trainer = task, world, config.trainer
         self.train_split = task.splits["train"]
@@ -55,7 +55,7 @@ class Objective:
         self.keeps_sparse = isinstance(config.optimizer, Custom) and not config.range_test
 
         seed_all(derive_seed(seed, "weights"), world.device)
-        self.model = _prepare_model(task.model(seed), task, world)
+        self.model = _placed(task.model(seed), task, world)
         self.parameters = Parameters(self.model, partial(run_once, task, self.model))
         self.weights = self.parameters.weights
 
@@ -78,7 +78,7 @@ class Objective:
             )
 
     def training_pass(self, seed: int, skip: int, mid_pass: State) -> Iterator[Batch]:
-        """To go on after `skip` batches, it needs the `mid_pass_state` from then."""
+        """Start an epoch. To resume after `skip` batches, pass the `mid_pass_state` saved then."""
         self.model.train()
         self.carried = {}
         seed_all(derive_seed(seed, "dropout", self.world.rank), self.world.device)
@@ -89,14 +89,14 @@ class Objective:
         return batches
 
     def mid_pass_state(self) -> State:
-        """This rank's own."""
+        """Return the carried and random state that this rank needs to resume within an epoch."""
         return to_device({"carried": self.carried, "random": random_state(self.world.device)}, CPU)
 
     def model_state(self) -> State:
         return {name: tensor.cpu() for name, tensor in self.model.state_dict().items()}
 
     def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
-        """Leaves the mean loss's gradient in the weights. Returns sums, and the norm unclipped."""
+        """Leave the mean loss's gradient in the weights. Return the sums and its unclipped norm."""
         for weight in self.weights:
             weight.grad = None
         # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
@@ -116,7 +116,7 @@ class Objective:
         return sums, norm
 
     def backward(self, batch: Batch, scale: float, create_graph: bool = False) -> Sums:
-        """Adds `scale` times the summed loss's gradient to the weights'."""
+        """Add `scale` times the summed loss's gradient to each `.grad`, and return the sums."""
         parts = []
         for number, piece in enumerate(batch.pieces):
             waits = self._ddp is not None and number + 1 < len(batch.pieces)
@@ -134,7 +134,7 @@ class Objective:
         return _total([self._forward(measure, p, batch, carried, n) for n, p in pieces], batch)
 
     def evaluate(self, split: Split) -> dict[str, float]:
-        """The task's scores. Training goes on afterwards as if this had not happened."""
+        """Return the task's scores on a split, without affecting the training that follows."""
         tally, carried = Tally(self.world), dict[int, Any]()
         self.model.eval()
         with aside(0, self.world.device):
@@ -145,13 +145,13 @@ class Objective:
         return self.task.scores(tally.means())
 
     def rewinder(self) -> Callable[[], None]:
-        """Undoes what a forward pass changes, so that a closure can evaluate one batch again."""
+        """Return a function that undoes a forward pass, so a closure can repeat one batch."""
         buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         carried, state = dict(self.carried), random_state(self.world.device)
 
         def rewind() -> None:
             for buffer, saved in buffers:
-                buffer.data.copy_(saved)  # unseen by a graph that an optimizer still holds
+                buffer.data.copy_(saved)  # `.data` keeps valid any graph that an optimizer holds
             self.carried = dict(carried)
             restore_random_state(state, self.world.device)
 
@@ -170,7 +170,7 @@ class Objective:
 
 
 def run_once(task: Task, model: nn.Module) -> None:
-    """On two examples, leaving no trace."""
+    """Run a forward pass on two examples, without changing buffers or random state."""
     with aside(0, task.device):
         task.measure(
             model.eval(), next(task.splits["train"].batches(2, Shard())).pieces[0].data, None
@@ -179,7 +179,7 @@ def run_once(task: Task, model: nn.Module) -> None:
 
 
 class _Measurer(nn.Module):
-    """DDP goes around the loss, so that a task's code gets the model itself."""
+    """This module lets DDP wrap the loss, so that a task's code gets the unwrapped model."""
 
     def __init__(self, model: nn.Module, measure: Callable) -> None:
         super().__init__()
@@ -196,7 +196,7 @@ def _total(parts: list[Sums], batch: Batch) -> Sums:
     return {name: sum(part[name].to(dtype) for part in parts) / batch.copies for name in parts[0]}  # type: ignore[misc]
 
 
-def _prepare_model(model: nn.Module, task: Task, world: World) -> nn.Module:
+def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
     config, is_cuda = task.config, world.device.type == "cuda"
     if world.size > 1 and is_cuda:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
@@ -212,14 +212,14 @@ def _prepare_model(model: nn.Module, task: Task, world: World) -> nn.Module:
 
 
 def _in_full_precision(forward: Callable, inputs: Any, *rest: Any, **options: Any) -> Any:
-    """Autocast would give cuDNN's recurrent layers float16, whose small gradients underflow."""
+    """Run a recurrent layer in float32. Autocast would use float16, whose gradients underflow."""
     with torch.autocast("cuda", enabled=False):
         return forward(inputs.float(), *rest, **options)
 
 
 @contextmanager
 def _twice_differentiable(model: nn.Module) -> Iterator[None]:
-    """Fused attention and cuDNN's recurrent layers have no second derivative."""
+    """Turn off fused attention and cuDNN's recurrent layers, which have no second derivative."""
     with ExitStack() as stack:
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):
@@ -232,7 +232,7 @@ def _twice_differentiable(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def _lone_example(model: nn.Module, batch: Batch) -> Iterator[None]:
-    """BatchNorm refuses one value per channel. Use its running statistics rather than drop it."""
+    """Make BatchNorm use its running statistics wherever it gets one value per channel."""
 
     def choose_mode(norm: nn.Module, inputs: tuple[Tensor]) -> None:
         norm.train(inputs[0].numel() > inputs[0].shape[1])

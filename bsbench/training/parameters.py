@@ -1,4 +1,4 @@
-"""Telling a model's weights apart: which decay, and which are hidden matrices."""
+"""Sort a model's weights into those that decay and those that are hidden matrices."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Parameters:
         return [weight for _, weight in self.named]
 
     def hidden_and_rest(self) -> tuple[list[Tensor], list[Tensor]]:
-        """Embeddings and the output layer are not hidden, nor is a table of positions."""
+        """Return the hidden matrices, and the rest, such as embeddings and the output layer."""
         matrices, others = set[int](), {id(self._output_weight())}
         for module in self.model.modules():
             for name, weight in module.named_parameters(recurse=False):
@@ -44,7 +44,7 @@ class Parameters:
         )
 
     def _output_weight(self) -> Tensor | None:
-        """The last matrix that a forward pass uses, wherever it was declared."""
+        """Return the last matrix that a forward pass uses, wherever it was declared."""
         matrices = {id(weight) for weight in self.model.parameters() if weight.ndim > 1}
         last = None
 
@@ -65,7 +65,7 @@ class Parameters:
 
 
 def decay_groups(weights: Sequence[Any], settings: Any) -> list[Any]:
-    """What to give an optimizer. The weights may come with their names."""
+    """Return the weights, or named weights, grouped for an optimizer as `decay_on` asks."""
     if getattr(settings, "decay_on", "all") == "all" or settings.weight_decay == 0:
         return list(weights)
     is_matrix = [(item[1] if isinstance(item, tuple) else item).ndim > 1 for item in weights]

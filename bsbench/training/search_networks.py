@@ -1,7 +1,7 @@
-"""The networks that a run's range test trains, and how it goes on after an accident.
+"""Make the networks that a run's range test trains, and resume the test after an interruption.
 
-The search decides by their losses alone. So a checkpoint holds every network's losses, which a
-resumed search is given again, and the weights of only the last.
+The search decides by their losses alone. So a checkpoint holds every network's losses, which are
+replayed to a resumed search, and only the last network's weights.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from bsbench.training.world import World
 
 
 class SearchNetworks:
-    """Each has weights and random streams of its own, so the run's training is unaffected."""
+    """Each network has its own weights and random streams, so the run's training is unaffected."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class SearchNetworks:
         self.progress, self.save = progress, save
         whole = task.splits["train"]
         self.train, self.held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
-        self.records: list[State] = saved.get("records", [])  # a network's losses each
+        self.records: list[State] = saved.get("records", [])  # the losses of each network so far
         self.interrupted: State = saved.pop("network", {})
         self.numbers = itertools.count()
         self.started = time.perf_counter() - saved.get("seconds", 0.0)
@@ -45,7 +45,7 @@ class SearchNetworks:
 
     @property
     def seconds(self) -> float:
-        """Over all starts, without the time spent on checkpoints."""
+        """Return the search's time so far, including before a resume but not spent on saving."""
         return time.perf_counter() - self.started
 
     def fresh(self) -> FreshNetwork:
@@ -56,7 +56,7 @@ class SearchNetworks:
         record = self.records[number]
 
         def losses(*optimizers: Optimizer) -> Iterator[float]:
-            for loss in record["losses"]:  # with no gradients, so the steps on them cost nothing
+            for loss in record["losses"]:  # replayed without gradients, so steps cost nothing
                 self.progress.advance(took_time=False)
                 yield loss
             for batch in self._batches(objective, optimizers, len(record["losses"])):
@@ -79,7 +79,7 @@ class SearchNetworks:
     def _batches(
         self, objective: Objective, optimizers: tuple[Optimizer, ...], done: int
     ) -> Iterator[Batch]:
-        """Endlessly, after the first `done`, which only the network that was cut short has."""
+        """Yield batches for ever, after the `done` that an interrupted network has already had."""
         mid_pass = self._restore(objective, optimizers) if done else {}
         passes, skip = divmod(done, self.train.batch_count(objective.batch_size))
         for number in itertools.count(passes):

@@ -1,4 +1,4 @@
-"""This process's place among those that train one model."""
+"""A world holds this process's device and rank among the processes that train one model."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class World:
 
     @property
     def is_leader(self) -> bool:
-        """Only the leader prints and touches the run's folder."""
+        """Return whether this is rank 0, which alone prints and writes to the run's folder."""
         return self.rank == 0
 
     @property
@@ -40,7 +40,7 @@ class World:
         return values
 
     def leader_says(self, answer: bool) -> bool:
-        """Between the hosts alone, so that nobody waits for a GPU."""
+        """Return the leader's answer on every rank, by CPU so that nobody waits for a GPU."""
         return (
             bool(self.add_up(torch.tensor(int(answer and self.is_leader))))
             if self.size > 1
