@@ -1,4 +1,4 @@
-"""Runs, curves and models for a notebook. Only `load_model` needs torch."""
+"""Loads runs, curves, comparisons and models for a notebook. Only `load_model` needs torch."""
 
 import warnings
 from collections.abc import Iterator
@@ -11,11 +11,15 @@ lazy from torch import nn
 
 from bsbench.config.roles import flatten
 from bsbench.config.schema import Config
-from bsbench.errors import InputError, RunError
+from bsbench.errors import InputError, suggest
 from bsbench.runs.folder import RunFolder
-from bsbench.runs.reader import StoredRun, read_log_so_far, read_run, read_runs
+from bsbench.runs.reader import read_log_so_far, read_run
+from bsbench.runs.table import read_store
 lazy from bsbench.config.validate import default_data_dir
 lazy from bsbench.data.folds import study_folds
+lazy from bsbench.report.comparison import compared_tasks
+lazy from bsbench.report.result import Comparison
+lazy from bsbench.report.wording import command_line
 lazy from bsbench.seeds import CPU, aside
 lazy from bsbench.tasks import make_task
 lazy from bsbench.tasks.base import ArrayTask
@@ -26,16 +30,21 @@ Location = str | PathLike[str]
 
 
 def load_runs(folder: Location = "results/runs") -> pd.DataFrame:
-    """A row per run below a folder: its name as `run`, its settings by dotted key, its summary."""
-    return pd.DataFrame([facts for facts, _ in _runs(folder)])
+    """Return a row per run below a folder, with its settings by dotted key and its summary.
+
+    `role` is `trial`, `final` or `budget` in a comparison, and otherwise empty. `latest` is false
+    for older versions of the code, and for runs that no comparison uses any more. Runs with the
+    same `task_id` may be compared, and those with the same `group_id` differ only in their seed.
+    """
+    return pd.DataFrame(map(_columns, _runs(folder)))
 
 
 def load_curves(folder: Location = "results/runs") -> pd.DataFrame:
-    """The same with a row per evaluation, whose columns replace the summary's last values."""
+    """Return `load_runs` with a row per evaluation, whose columns replace the last values."""
     frames = []
-    for facts, run in _runs(folder):
-        if rows := read_log_so_far(run):
-            shared = {key: [value] * len(rows["epoch"]) for key, value in facts.items()}
+    for run in _runs(folder):
+        if rows := read_log_so_far(RunFolder(Path(run.folder)), run.summary, run.config):
+            shared = {key: [value] * len(rows["epoch"]) for key, value in _columns(run).items()}
             frames.append(pd.DataFrame(shared | rows))
     if not frames:
         return pd.DataFrame()
@@ -44,14 +53,32 @@ def load_curves(folder: Location = "results/runs") -> pd.DataFrame:
     return curves.astype(dict.fromkeys(counts, int))
 
 
+def load_comparison(folder: Location = "results/runs", name: str | None = None) -> Comparison:
+    """Return the comparison of that name below a folder, or without a name the latest one."""
+    store = read_store(Path(folder))
+    named = [(where, record) for where, record in store.records if name in (None, record.name)]
+    for where, record in named:
+        if record.ended:
+            return Comparison(record, compared_tasks(record, where, store.runs), where)
+    if named:
+        record = named[0][1]
+        raise InputError(
+            f"Comparison {record.name} is unfinished. To go on: {command_line(record)}"
+        )
+    if not store.records:
+        raise InputError(f"There is no comparison in {folder}. Name the output_dir that it had.")
+    names = {record.name for _, record in store.records}
+    raise InputError(f"There is no comparison {name} in {folder}. {suggest(str(name), names)}")
+
+
 def load_model(folder: Location, fold: int = 0, *, data: Location | None = None) -> nn.Module:
-    """A finished run's model on the CPU, in eval mode, with the data's normalisation in front.
+    """Return a finished run's model on the CPU, in eval mode, behind the data's normalisation.
 
     It is rebuilt as the run built it, so it needs the run's data, and imports any class of yours
     that the run names. Its `labels` are the names of its outputs, where the data has them.
 
     Args:
-        fold: Of a cross-validation, whose first simulation's networks are kept.
+        fold: Which network of a cross-validation. Those of its first simulation are kept.
         data: The run's `dataset.path`, or else its `data_dir`, if that has moved.
     """
     if not Path(folder, "summary.json").exists():
@@ -67,8 +94,6 @@ def load_model(folder: Location, fold: int = 0, *, data: Location | None = None)
         config = config.with_keys({"dataset.path" if has_path else "data_dir": Path(data)})
     elif not config.data_dir.exists():
         config = config.replace(data_dir=default_data_dir())
-    if run.summary["format"] == 1 and config.dataset.name == "text":
-        config = config.with_keys({"dataset.rare_as_unk": False})  # it kept every word
 
     task = make_task(config, CPU)
     if not config.task and task.fingerprint != run.summary["data_fingerprint"]:
@@ -88,10 +113,15 @@ def load_model(folder: Location, fold: int = 0, *, data: Location | None = None)
     return model
 
 
-def _runs(root: Location) -> Iterator[tuple[dict[str, Any], StoredRun]]:
-    for name, run in read_runs(Path(root)):
-        if isinstance(run, RunError):
-            warnings.warn(f"{name} is left out: {run}", stacklevel=3)
-        else:
-            where = {"run": name, "folder": str(run.folder.path)}
-            yield where | flatten(run.config) | run.summary | {"status": run.status} | where, run
+def _runs(root: Location) -> Iterator[Any]:
+    store = read_store(Path(root))
+    for name, cause in store.damaged.items():
+        warnings.warn(f"{name} is left out: {cause}", stacklevel=3)
+    return store.runs.itertuples()
+
+
+def _columns(run: Any) -> dict[str, Any]:
+    """Return a row of the table of runs, with its config and its summary spread over columns."""
+    own = {name: getattr(run, name) for name in ("run", "folder", "status", "role", "latest")}
+    own |= {"task_id": run.task, "group_id": run.group}
+    return own | flatten(run.config) | run.summary | own

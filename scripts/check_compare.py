@@ -18,11 +18,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bsbench.compare.entrant import Entrant
-from bsbench.compare.rounds import Rounds
+from bsbench import load_comparison
+from bsbench.comparison.parse import parse_comparison
+from bsbench.comparison.spec import TaskSpec
 from bsbench.config.compose import Composer
-from bsbench.config.suite import read_request
-from bsbench.launch.executors import Executor
 from bsbench.launch.job import run_job
 from bsbench.progress import quietly
 from bsbench.runs.comparison import tuning_score
@@ -66,26 +65,25 @@ def grid(out: Path) -> Iterator[Finding]:
     """The choice is no further behind a 25-point grid's best than two deviations between seeds."""
     line = "optimizer=adamw,sgdm,bsadam compare.seeds=1 compare.speedup=false"
     compare(line, out)
-    rounds = Rounds(read_request(Composer(), [*shlex.split(line), f"output_dir={out}"]))
-    with quietly(), Executor() as executor:
-        list(rounds.run(executor))  # all skipped, but it tells what was chosen
-        for task in rounds.tasks:
-            for entrant, entry in zip(task.entrants, task.contest.entries, strict=True):
-                rates = (GRID * (1 if entrant.name == "adamw" else 100)).tolist()
-                best, rate = min(
-                    (loss(entrant, entrant.start | {entrant.rate: r}), r) for r in rates
-                )
-                chosen = [loss(entrant, entry.chosen, seed) for seed in NOISE_SEEDS]
+    spec = parse_comparison(Composer(), [*shlex.split(line), f"output_dir={out}"])
+    with quietly():
+        for task, results in zip(spec.tasks, load_comparison(out).tasks, strict=True):
+            for row in results.rows.itertuples():
+                name, start = row.optimizer, task.candidates[row.optimizer].start
+                rates = (GRID * (1 if name == "adamw" else 100)).tolist()
+                best, rate = min((loss(task, name, start | {row.rate: r}), r) for r in rates)
+                chosen = [loss(task, name, row.chosen, seed) for seed in NOISE_SEEDS]
                 noise = statistics.stdev(chosen)
                 text = (
-                    f"{task.contest.name}: {entrant.name} chose {entry.chosen[entrant.rate]:g}, "
+                    f"{task.name}: {name} chose {row.chosen[row.rate]:g}, "
                     f"loss {chosen[0]:.4g} ± {noise:.2g}; the grid {rate:.3g}, loss {best:.4g}"
                 )
                 yield text, chosen[0] - best <= 2 * noise
 
 
-def loss(entrant: Entrant, point: dict[str, Any], seed: int = 0) -> float:
-    return tuning_score(run_job(entrant.job("trial", point, seed)).summary, "loss")
+def loss(task: TaskSpec, optimizer: str, point: dict[str, Any], seed: int = 0) -> float:
+    job = task.job(task.run(optimizer, "trial", seed, point))
+    return tuning_score(run_job(job).summary, "loss")
 
 
 def kills(out: Path) -> Iterator[Finding]:

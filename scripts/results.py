@@ -11,7 +11,7 @@ from PIL import Image
 
 from bsbench.errors import RunError
 from bsbench.report.write import write_report
-from bsbench.runs.comparison import Comparison, read_comparisons
+from bsbench.runs.comparison import Record, read_comparisons
 from bsbench.runs.files import write_atomically
 from bsbench.runs.folder import find_runs
 from bsbench.runs.reader import has_result
@@ -51,8 +51,10 @@ def _logs(runs: Path) -> Files:
         config = FOLDER_KEY.sub(r"\1: null", folder.config.read_text("utf-8"))
         files[folder.config] = config.encode()
     for path, record in read_comparisons(runs):
-        if not isinstance(record, Comparison):
+        if not isinstance(record, Record):
             raise RunError(f"{path}: {record}")
+        if not record.ended:
+            continue
         record.command = [word for word in record.command if not FOLDER_KEY.match(word)]
         files[path] = record.model_dump_json(indent=1).encode()
     return {path.relative_to(runs).as_posix(): content for path, content in files.items()}

@@ -9,13 +9,12 @@ import pytest
 import torch
 from support import Bench, runs_in
 
+from bsbench import caches
 from bsbench.config.compose import Composer
-from bsbench.custom import fingerprint, opened_files, targets
-from bsbench.data.catalog import READERS, own_sources, read_source
+from bsbench.custom import opened_files
+from bsbench.data.catalog import READERS
 from bsbench.data.sources import Source
-from bsbench.launch import identify
 from bsbench.runs.writer import RunWriter
-from bsbench.tasks import user
 from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
 from bsbench.training.search_networks import SearchNetworks
@@ -72,8 +71,7 @@ def isolated(tmp_path, monkeypatch, dead_port, request):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
         monkeypatch.setattr("bsbench.launch.devices.count_devices", lambda: {"cuda": 0, "mps": 0})
     yield
-    read_source.cache_clear()
-    own_sources.clear()
+    caches.clear()
 
 
 @pytest.fixture
@@ -120,15 +118,8 @@ def write_code(isolated, monkeypatch):
     """Writes files of the user's, and forgets whatever a new process would not remember."""
 
     def forget():
-        for cached in (
-            targets.load_target,
-            fingerprint._parts,
-            opened_files.read_on_import,
-            user.load,
-        ):
-            cached.cache_clear()
+        caches.clear()
         opened_files._by_importing_module.clear()
-        identify._rehearsals.clear()
         for path in here.glob("*.py"):
             sys.modules.pop(path.stem, None)
 

@@ -49,3 +49,19 @@ def summary():
 
 def table(name):
     return pd.read_csv(REPORT / f"tables/{name}.csv", dtype=str, keep_default_na=False)
+
+
+def table_of_runs(tasks, **facts):
+    """Rows of the table of runs. A task has each optimizer's scores, with NaN for a divergence."""
+    rows = []
+    for task, optimizers in enumerate(tasks):
+        for name, scores in optimizers.items():
+            for seed, score in enumerate(scores):
+                status = "diverged" if np.isnan(score) else "finished"
+                summary = {"status": status, "metric": "score", "higher_is_better": True, "rows": 1}
+                log = None if np.isnan(score) else pd.DataFrame({"test_score": [score]})
+                rows.append(
+                    {"task": task, "optimizer": name, "seed": seed, "status": status, "role": ""}
+                    | {"summary": summary | facts, "settings": {}, "log": log, "folds": None}
+                )
+    return pd.DataFrame(rows)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -68,6 +69,12 @@ def _not_strict(constant):
 
 def runs_in(folder="results/runs"):
     return [Run(path.parent) for path in sorted(Path(folder).glob("[!.]*/summary.json"))]
+
+
+def blocks(page, *languages):
+    """The code blocks of a page of the manual."""
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", text, re.DOTALL)
 
 
 def jobs_of(line):

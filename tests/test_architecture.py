@@ -9,6 +9,7 @@ from support import ROOT
 LAYERS = [
     *(
         "errors",
+        "caches",
         "interrupts",
         "processes",
         "progress",
@@ -19,7 +20,18 @@ LAYERS = [
         "data",
         "custom",
     ),
-    *("runs", "report", "tasks", "training", "study", "launch", "compare", "loading", "cli"),
+    *(
+        "runs",
+        "report",
+        "tasks",
+        "training",
+        "study",
+        "launch",
+        "comparison",
+        "loading",
+        "api",
+        "cli",
+    ),
     *("__init__", "__main__"),
 ]
 HYDRA = {"hydra", "omegaconf", "bsbench.config.compose", "bsbench.config.plan"}
@@ -34,7 +46,7 @@ FORBIDDEN = {
     "runs": WITH_TORCH,
     "report": WITH_TORCH,
 }
-MAY_USE_HYDRA = ("config/compose.py", "config/plan.py", "config/suite.py", "cli/")
+MAY_USE_HYDRA = ("config/compose.py", "config/plan.py", "comparison/parse.py", "api.py", "cli/")
 FILES = [path.relative_to(ROOT / "bsbench") for path in sorted(ROOT.glob("bsbench/**/*.py"))]
 
 

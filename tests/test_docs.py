@@ -5,14 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, runs_in
+from support import ROOT, blocks, runs_in
 
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
-
-
-def blocks(page, *languages):
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    return re.findall(rf"```(?:{'|'.join(languages)})\n(.*?)```", text, re.DOTALL)
 
 
 def test_library_page():

@@ -16,6 +16,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
 import bsbench
+from bsbench import caches
 from bsbench.data.folds import study_folds
 from bsbench.errors import InputError
 
@@ -44,6 +45,10 @@ def test_format_1_opens_whole(bench):
     )
     assert steps.to_dict() == {"adam": 5 * 2, "bsadam": 5 * 3, "mpr+": 5}
     assert len(bsbench.load_runs("cut")) == 6
+    losses = bsbench.load_curves("whole/table").pivot(
+        index="step", columns="run", values="train_loss"
+    )
+    assert list(losses.index) == [2, 4, 6, 8]  # 15 rows in batches of 8
     for name, data in {
         "images": None,
         "study": None,
@@ -78,7 +83,7 @@ def test_model_scores_what_torchvision_loads(bench):
     assert loss == pytest.approx(run.summary["test_loss"], rel=1e-4)
     assert model.labels == ["dark", "light"]
     Path("pics/test/dark/0.png").unlink()
-    bsbench.data.catalog.own_sources.clear()
+    caches.clear()
     with pytest.raises(InputError, match="data has changed"):
         bsbench.load_model(run.path)
 

@@ -17,18 +17,19 @@ from bsbench import interrupts
 from bsbench.cli import usage
 from bsbench.errors import InputError, RunError, suggest
 from bsbench.progress import outliving_pipes
-lazy from bsbench.cli.compare import run_comparison
 lazy from bsbench.cli.sweep import run_plan
+lazy from bsbench.comparison.parse import parse_comparison
+lazy from bsbench.comparison.run import run_comparison
 lazy from bsbench.config.compose import Composer
 lazy from bsbench.config.plan import make_plan
 lazy from bsbench.config.schema import Command
-lazy from bsbench.config.suite import read_request
 lazy from bsbench.config.validate import default_data_dir
 lazy from bsbench.data.catalog import READERS, read_source
-lazy from bsbench.launch.identify import with_own_schedule
+lazy from bsbench.launch.devices import torchrun_size
 lazy from bsbench.launch.ranks import follow_torchrun, leave_torchrun
 lazy from bsbench.report.write import write_report
 lazy from bsbench.runs.outcome import list_runs
+lazy from bsbench.training.users_optimizer import UsersSpec
 
 DEFAULT_RUNS = Path("results/runs")
 GROUPS = ("dataset", "model", "optimizer", "scheduler", "experiment")
@@ -109,17 +110,20 @@ def _run_jobs(command: Command, description: str, arguments: list[str]) -> int:
 
     plan = make_plan(composer, command, options.overrides, options.multirun)
     if options.cfg == "job":
-        jobs = plan.jobs
-        if any(hasattr(job.config.optimizer, "target") for job in jobs):
-            jobs = [with_own_schedule(job, by_class=True) for job in jobs]
+        jobs = [
+            UsersSpec(job.config).with_schedule(job, by_class=True)
+            if hasattr(job.config.optimizer, "target")
+            else job
+            for job in plan.jobs
+        ]
         print(yaml.safe_dump_all([job.config.plain() for job in jobs], sort_keys=False), end="")
     elif options.cfg:
         print(composer.as_yaml(plan.jobs[0].overrides, options.cfg == "hydra", options.resolve))
-    elif "TORCHELASTIC_RUN_ID" in os.environ and os.environ["RANK"] != "0":
+    elif torchrun_size() and os.environ["RANK"] != "0":
         follow_torchrun()
     else:
         status = run_plan(plan, options.config_dir)
-        if "TORCHELASTIC_RUN_ID" in os.environ:
+        if torchrun_size():
             leave_torchrun(status)
         return status
     return 0
@@ -133,9 +137,10 @@ def _compare(arguments: list[str]) -> int:
     add("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)  # a habit from sweeps
     options = parser.parse_intermixed_args(arguments)
 
-    request = read_request(Composer(options.config_dir), options.overrides)
-
-    return run_comparison(request)
+    spec = parse_comparison(Composer(options.config_dir), options.overrides)
+    record, verdict = run_comparison(spec)
+    print(verdict)
+    return 1 if record.errors() else 0
 
 
 def _complete(arguments: list[str]) -> int:

@@ -18,7 +18,7 @@ NOT_FOR_TRAINING = ("range_test", "force", "hydra", "experiment", "scheduler")
 
 
 def run_plan(plan: Plan, config_dir: Path | None) -> int:
-    """Returns the exit status."""
+    """Run a plan's jobs, and return the exit status."""
     executor, forcing = make_executor(plan.launcher, plan.jobs), Forcing(plan.jobs)
     jobs = list(map(forcing.stamp, plan.jobs))
     labels = dict(zip(jobs, job_labels(jobs), strict=True))
@@ -49,7 +49,7 @@ def run_plan(plan: Plan, config_dir: Path | None) -> int:
     if all(outcome.ok for outcome in outcomes.values()):
         forcing.finish()
         return 0
-    return 2 if all(outcome.bad_input for outcome in outcomes.values()) else 1
+    return 2 if all(outcome.is_bad_input for outcome in outcomes.values()) else 1
 
 
 def announce(executor: Executor, jobs: int) -> None:
@@ -60,7 +60,7 @@ def announce(executor: Executor, jobs: int) -> None:
 
 
 def job_labels(jobs: Sequence[Job]) -> list[str]:
-    """Per job, the overrides that not all jobs share."""
+    """Return each job's overrides, without those that all jobs share."""
     shared = set.intersection(*(set(job.overrides) for job in jobs)) if len(jobs) > 1 else set()
     return [" ".join(word for word in job.overrides if word not in shared) for job in jobs]
 

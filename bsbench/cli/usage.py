@@ -37,6 +37,7 @@ examples:
 COMPARE_KEYS = """\
 keys, beside those of `bsbench train`:
   suite             offline (the default), small, papers, or your own
+  compare.name      names its files; default: the suite's or the task's name
   compare.trials    tuning runs per optimizer and task; default 8
   compare.seeds     final runs; default 5
   compare.baseline  default: adamw if it is listed, else the last one

@@ -1,4 +1,4 @@
-"""Settings. Only `compose`, `plan` and `suite` import Hydra."""
+"""The settings, and how they are composed and checked. Only `compose` and `plan` import Hydra."""
 
 from pathlib import Path
 

@@ -14,7 +14,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.completion_plugin import CompletionPlugin
@@ -111,13 +111,13 @@ class Composer:
         return self._groups[key]
 
     def choices(self, overrides: Sequence[str]) -> dict[str, Any]:
-        """The options that were asked for, on the command line or by an experiment."""
+        """Return the options that were asked for, on the command line or by an experiment."""
         with self._one_line_errors(overrides):
             defaults = self.loader.compute_defaults_list(CONFIG_NAME, list(overrides), RunMode.RUN)
         return defaults.overrides.override_choices
 
     def compose(self, overrides: Sequence[str]) -> DictConfig:
-        """With Hydra's own settings, and what the overrides imply."""
+        """Return the whole config, with Hydra's own settings and what the overrides imply."""
         overrides = self.spelt_out(overrides)
         with self._one_line_errors(overrides):
             return self.loader.load_configuration(CONFIG_NAME, overrides, RunMode.RUN)
@@ -158,7 +158,7 @@ class Composer:
         return options + values
 
     def settings(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """A job's settings as plain values, and the options that were asked for."""
+        """Return a job's settings as plain values, and the options that were asked for."""
         options, values = self._split(overrides)
         if tuple(options) not in self._bases:
             composed = self.compose(options)
@@ -178,7 +178,7 @@ class Composer:
         return settings, choices
 
     def check_hydra_settings(self, composed: DictConfig, overrides: Sequence[str]) -> None:
-        """Refuse those that would be ignored."""
+        """Refuse any of Hydra's settings that would be ignored."""
         typed = [word.lstrip("+~") for word in overrides if word.lstrip("+~").startswith("hydra")]
         if not typed and not self.config_dir:
             return
@@ -191,7 +191,7 @@ class Composer:
             raise ignored(changed[0])
 
     def _split(self, overrides: Sequence[str]) -> tuple[list[str], list[str]]:
-        """Into options and values, with our shorthands spelt out."""
+        """Split overrides into options and values, with our shorthands spelt out."""
         options, values, targets = [], [], list[str]()
         for word in overrides:
             override = self.parse(word)
@@ -263,13 +263,17 @@ def resolved(node: DictConfig) -> dict[str, Any]:
 
 
 def quoted(key: str, value: str) -> str:
-    """An override as it must be typed into a shell for Hydra to take the value as plain text."""
-    escaped = value.replace('"', '\\"')
-    return shlex.quote(f'{key}="{escaped}"')
+    """Return an override as it must be typed into a shell for its value to be plain text."""
+    return shlex.quote(f"{key}={hydra_text(value)}")
+
+
+def hydra_text(value: str) -> str:
+    """Return a text in Hydra's quotes."""
+    return QuotedString(value, Quote.double).with_quotes()
 
 
 def _apply(override: Override, config: DictConfig) -> None:
-    """Set or delete one value, as Hydra would. Composing every job afresh is 30 times slower."""
+    """Set or delete one value, as Hydra would. Composing every job afresh is far slower."""
     key, value = override.key_or_group, override.value()
     if override.package is not None:
         raise InputError(f"Cannot read {override.input_line}: {key} is not a group of options.")
@@ -296,19 +300,21 @@ def _is_dotted_name(value: Any) -> bool:
 
 
 def _complete_custom(settings: dict[str, Any], group: str, option: str) -> None:
-    """So that an option file of the user's needs nothing but a `_target_`."""
+    """Fill in a section, so that an option file needs nothing but a `_target_`."""
     section = settings[group]
     class_name = str(section["_target_"]).rpartition(".")[2]
     name = section.get("name") or (class_name if option == "custom" else option)
     listed = CONF / ("dataset" if group == "task" else group) / f"{name}.yaml"
     is_ours = listed.name in {path.name for path in listed.parent.glob("*")}  # with its case
+    if is_ours and f"_target_: {section['_target_']}\n" in listed.read_text():
+        is_ours = False  # it is that very option, a file that names a class
     section["name"] = f"custom-{name}" if is_ours else name  # it must not pass for ours
     if group == "optimizer":
         section.setdefault("weight_decay", settings["recipe"]["weight_decay"])
 
 
 def _per_device(amount: int, *, _root_: DictConfig) -> int:
-    """For a launcher's settings. A table runs in one process."""
+    """Scale a launcher's setting by the number of devices. A table runs in one process."""
     return amount * (1 if "folds" in _root_.dataset else _root_.trainer.devices)
 
 

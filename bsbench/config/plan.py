@@ -111,7 +111,7 @@ def _values(override: Override) -> list[str]:
 
 
 def _grids(composer: Composer, asked: Grid, is_sweep: bool) -> Iterator[Grid]:
-    """The experiments' grids under the command line, or else the command line alone."""
+    """Yield the experiments' grids under the command line, or else the command line alone."""
     if not is_sweep or "experiment" not in asked:
         yield asked
         return

@@ -23,7 +23,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Settings:
 
 @cache
 def role_of(key: str) -> Role:
-    """An argument of a user's class has the role of its section."""
+    """Return a setting's role. An argument of a user's class has that of its section."""
     parts = key.split(".")
     for name in ".".join(parts[:2]), parts[0]:
         if role := next((mark for mark in _marks(name) if isinstance(mark, Role)), None):
@@ -32,7 +32,7 @@ def role_of(key: str) -> Role:
 
 
 def deciding_settings(config: Mapping[str, Any]) -> Settings:
-    """Of a config in plain values: the settings that can change a run's numbers."""
+    """Return the settings of a plain config that can change a run's numbers."""
     return {
         key: value
         for key, value in flatten(config).items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import (
     BaseModel,
@@ -33,6 +33,7 @@ TASK, METHOD, READING, NEITHER = Role
 # For a key that the first release lacks. At its default it is left out of a run's identity, so
 # that stored runs keep their names.
 ADDED = "added"
+CONJUGATE_GRADIENT = ("pr", "pr+", "mpr+")  # no class of the user's can take these names
 MAX_UNITS_IN_BLOCKS = 256  # a larger network gains more from torch's threads
 
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -154,7 +155,7 @@ class CsvData(TableData):
 
 
 class TaskData(Data):
-    """The data of a user's task."""
+    """The data comes from the user's task."""
 
     task = "user"
     models = ("task",)
@@ -205,7 +206,7 @@ class CustomOptimizer(Custom):
 
 
 class TaskModel(Section):
-    """The model of a user's task."""
+    """The model comes from the user's task."""
 
     name: Literal["task"]
 
@@ -265,7 +266,7 @@ class FirstOrder(Section):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For its class."""
+        """Return the arguments for its class."""
         return self.model_dump(exclude={"name", "decay_on", "search"})
 
 
@@ -423,6 +424,8 @@ class Recipe(Section):
 class Rules(Section):
     """The keys under `compare`. They are no part of any run."""
 
+    # Null: the suite's or the task's, with a number if a different comparison has that name.
+    name: Annotated[str, Field(pattern=r"^[\w+-]{1,40}$")] | None = None
     trials: PositiveInt = 8  # per optimizer and task
     seeds: PositiveInt = 5
     baseline: str | None = None  # null: adamw if it is listed, else the last one
@@ -472,12 +475,12 @@ class Config(Section):
 
     @property
     def is_study(self) -> bool:
-        """Whether it trains a network per fold, and not one."""
+        """Return whether it trains a network per fold, and not just one."""
         return isinstance(self.dataset, TableData) and self.dataset.folds is not None
 
     @property
     def trains_in_blocks(self) -> bool:
-        """On a CPU. That takes small MLPs of ours, and an optimizer that keeps them independent."""
+        """Return whether a CPU can train its networks together, as small independent MLPs."""
         trainer, optimizer = self.trainer, self.optimizer
         return (
             self.is_study
@@ -492,7 +495,7 @@ class Config(Section):
 
     @property
     def labels(self) -> dict[str, str]:
-        """What folders and reports call the data, the model and the optimizer."""
+        """Return what folders and reports call the data, the model and the optimizer."""
         dataset: str = self.dataset.name
         if dataset.startswith("cifar") and getattr(self.dataset, "path", None):
             dataset += "-format"  # somebody's own files must never pass for CIFAR
@@ -501,24 +504,32 @@ class Config(Section):
 
     @property
     def trial_options(self) -> dict[str, Any]:
-        """What the range test's trials give Bsadam beside its bounds."""
+        """Return what the range test's trials give Bsadam beside its bounds."""
         if isinstance(self.optimizer, BsadamConfig):
             arguments = self.optimizer.arguments
             return {k: v for k, v in arguments.items() if k not in ("min_lr", "max_lr", "fused")}
         return {"weight_decay": self.optimizer.weight_decay or 0.0}
 
     def plain(self) -> dict[str, Any]:
-        """As strings, numbers, lists and dicts."""
+        """Return the settings as strings, numbers, lists and dicts."""
         return self.model_dump(mode="json", by_alias=True)
 
     def with_keys(self, values: dict[str, Any]) -> Self:
-        """A copy with other values for dotted keys. They are not checked."""
+        """Return a copy with other values for dotted keys. They are not checked."""
         config = self
         for key, value in values.items():
             section, _, name = key.partition(".")
             changed = getattr(config, section).replace(**{name: value}) if name else value
             config = config.replace(**{section: changed})
         return config
+
+
+class Definition(NamedTuple):
+    """A class or function that no module holds, such as a notebook's."""
+
+    pickled: bytes
+    digest: str  # of what it does
+    modules: list[str]  # that it uses
 
 
 @dataclass(frozen=True, eq=False)
@@ -532,3 +543,4 @@ class Job:
     resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
     forced_at: str | None = None  # with force=true: when the command was first given
     purpose: str | None = None  # in a comparison: range test, trial, final or ladder
+    definitions: dict[str, Definition] = field(default_factory=dict)  # for another process

@@ -39,6 +39,8 @@ def validate(settings: dict[str, Any], command: Command) -> Config:
 
 
 def validate_rules(values: dict[str, Any]) -> Rules:
+    if isinstance(values.get("name"), int):  # as in compare.name=2
+        values = values | {"name": str(values["name"])}
     try:
         return Rules.model_validate(values)
     except ValidationError as error:
@@ -87,6 +89,8 @@ def _explain(error: Mapping[str, Any], settings: dict[str, Any]) -> str:
             return f"{key}={value} is not valid. {suggest(str(value), choices)}"
         case "union_tag_invalid" | "union_tag_not_found":
             return f"Choose an option with {key}=NAME, or a class with {key}=custom and a _target_."
+        case "string_pattern_mismatch" if key == "compare.name":
+            return f"{key}={value} must be at most 40 letters, digits, _, + and -."
         case "path_type":
             return f"{key}={value} is not read as a path; write it as {key}=./{value}"
     return f"{key}={value} is not valid: {error['msg'].replace('Input should', 'it must')}."

@@ -4,10 +4,11 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
-from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 
+from bsbench.caches import per_command
+from bsbench.custom import notebook
 from bsbench.custom.opened_files import is_installed, read_on_import
 from bsbench.custom.targets import load_target
 
@@ -33,13 +34,16 @@ def _digest(parts: Parts) -> str:
     return hashlib.sha256(repr(sorted(parts.items())).encode()).hexdigest()[:16]
 
 
-@cache  # taken once, with the import: a later edit does not change the code that is running
+@per_command  # taken once, with the import: a later edit does not change the code that is running
 def _parts(key: str, name: str) -> tuple[Parts, Parts]:
     load_target(key, name)
     root = name.partition(".")[0]
     waiting = [root]
     source: Parts = {}
     logic: Parts = {}
+    if definition := notebook.defined.get(name):
+        source[name] = logic[name] = [definition.digest]
+        waiting = list(definition.modules)
     while waiting:
         module = waiting.pop()
         if module in source or (module in FOUNDATIONS and module != root):
@@ -56,7 +60,7 @@ def _parts(key: str, name: str) -> tuple[Parts, Parts]:
 
 
 def _source_files(module: str) -> list[Path]:
-    """A package counts as a whole."""
+    """Return a module's file, or all the files of a package."""
     try:
         spec = util.find_spec(module)
     except ImportError, ValueError:
@@ -68,18 +72,18 @@ def _source_files(module: str) -> list[Path]:
 
 
 def _installed(module: str, files: list[Path]) -> list:
-    """The version, and the source too where it may change under one version."""
+    """Return a package's version, or its source where it may change under one version."""
     owners = [metadata.distribution(name) for name in _owners().get(module, [])]
     if owners and not any(owner.read_text("direct_url.json") for owner in owners):
         return sorted((owner.name, owner.version) for owner in owners)
     return [(file.name, file.read_bytes()) for file in files]
 
 
-_owners = cache(metadata.packages_distributions)
+_owners = per_command(metadata.packages_distributions)
 
 
 def _parse(content: bytes) -> ast.Module:
-    """Without comments, docstrings and layout."""
+    """Return the code without its comments, docstrings and layout."""
     try:
         tree = ast.parse(content)
     except SyntaxError, ValueError:  # not a file that can be running
@@ -92,7 +96,7 @@ def _parse(content: bytes) -> ast.Module:
 
 
 def _imports(tree: ast.Module) -> Iterator[str]:
-    """Top-level names, also of imports inside functions, which may not have run yet."""
+    """Yield the top-level modules that a file imports, also in functions that have not run yet."""
     for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):

@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from bsbench.caches import per_command
+
 CODE = (".py", ".pyc", ".so", ".pyd")  # code is tracked through its imports instead
 SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", sysconfig.get_path("stdlib"))
 BLOCKS, BLOCK_BYTES = 256, 1 << 20  # a larger file is hashed by its size and this many blocks
@@ -47,7 +49,7 @@ def with_files_read[T](build: Callable[[], T]) -> tuple[T, list[str]]:
     return built, digests(opened)
 
 
-@cache  # a module is imported once, whoever asks for it later
+@per_command  # a module is imported once, whoever asks for it later
 def read_on_import(module: str) -> list[str]:
     return digests(_by_importing_module[module])
 

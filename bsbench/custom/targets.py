@@ -3,24 +3,29 @@
 import difflib
 import importlib
 import inspect
+import pickle
 import pkgutil
 import sys
 from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
+from bsbench.caches import per_command
+from bsbench.custom import notebook
 from bsbench.custom.opened_files import recording
 from bsbench.errors import InputError, suggest
 
 Target = Callable[..., Any]
 
 
-@cache
+@per_command
 def load_target(key: str, name: str) -> Target:
-    """An error inside the user's own module is left to show its traceback."""
+    """Import a class or function. An error inside the user's module shows its own traceback."""
+    if name in notebook.defined:
+        return pickle.loads(notebook.defined[name].pickled)
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     importlib.invalidate_caches()
@@ -65,7 +70,7 @@ def _offers(holder: Any) -> list[str]:
 
 
 def instantiated(key: str, value: Any) -> Any:
-    """With every nested `_target_` built, as Hydra would: `_partial_` and `_args_` included."""
+    """Build every nested `_target_` in a value, with `_partial_` and `_args_` as in Hydra."""
     if isinstance(value, list):
         return [instantiated(key, item) for item in value]
     if not isinstance(value, dict):
@@ -79,7 +84,7 @@ def instantiated(key: str, value: Any) -> Any:
 
 
 def class_named(key: str, value: Any) -> Target | None:
-    """If it is a class's dotted name, and not text such as a file's."""
+    """Return the class that a value names, unless the value is text such as a file's name."""
     parts = value.split(".") if isinstance(value, str) else []
     if len(parts) < 2 or not all(map(str.isidentifier, parts)) or Path(value).exists():
         return None
@@ -93,7 +98,7 @@ def class_named(key: str, value: Any) -> Target | None:
 
 
 def targets_in(key: str, value: Any) -> Iterator[str]:
-    """All the code that a section names."""
+    """Yield the names of all the code that a section refers to."""
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from [item] if name == "_target_" else targets_in(f"{key}.{name}", item)
@@ -107,7 +112,7 @@ def signature_of(target: Target) -> inspect.Signature:
 
 
 def named_parameters(target: Target) -> dict[str, Parameter]:
-    """Also those that **kwargs hands on: to a base class, or to the class that a factory makes."""
+    """Return its parameters, and those that **kwargs hands to a base class or to what it makes."""
     signature = signature_of(target)
     found = dict(signature.parameters)
     if takes_any_keyword(target):
@@ -127,7 +132,7 @@ def takes_any_keyword(target: Target) -> bool:
 
 
 def check_arguments(group: str, target: Target, given: Iterable[str], ours: Iterable[str]) -> None:
-    """`ours` are the parameters that bsbench fills in."""
+    """Refuse unknown and missing arguments. `ours` are the parameters that bsbench fills in."""
     given, ours = set(given), set(ours)
     accepted = {name: p for name, p in named_parameters(target).items() if name not in ours}
     listed = ", ".join(

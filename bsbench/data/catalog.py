@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
+from bsbench.caches import per_command, per_command_dict
 from bsbench.config.schema import Config, CsvData, ImageFolderData, OwnData, PtbData
 from bsbench.data import cifar, mnist, ptb, tables
 from bsbench.data.image_folder import read_image_folder
@@ -28,7 +29,7 @@ READERS: dict[str, Callable[[Path], Source]] = {
 }
 FORMATS = {"cifar10": cifar.CIFAR10, "cifar100": cifar.CIFAR100}
 
-own_sources: dict[str, Source] = {}  # users' data sets, cached by their settings
+own_sources: dict[str, Source] = per_command_dict({})  # users' data sets, cached by their settings
 
 
 def source_for(config: Config) -> Source:
@@ -48,7 +49,7 @@ def source_for(config: Config) -> Source:
     return read_source(dataset.name, config.data_dir, getattr(dataset, "path", None))
 
 
-@cache  # a sweep reads each set once
+@per_command  # a sweep reads each set once
 def read_source(name: str, data_dir: Path, own_files: Path | None = None) -> Source:
     with _named_if_unreadable():
         if own_files is not None:

@@ -24,11 +24,12 @@ lazy import torch
 
 from bsbench import interrupts, progress
 from bsbench.config.schema import Job
-from bsbench.errors import InputError, RunError
-from bsbench.processes import leave_stopping_to_parent
+from bsbench.errors import Failure, InputError, RunError
+from bsbench.processes import leave_stopping_to_parent, without_main_module
 from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.writer import mark_unfinished
+lazy from bsbench.custom import notebook
 lazy from bsbench.launch.devices import count_devices, resolve_hardware, torchrun_size
 lazy from bsbench.launch.job import run_job
 
@@ -53,11 +54,12 @@ class Executor:
 
     def submit(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
+            job.definitions.update(notebook.defined)
             self.waiting.append(job)
             self.numbers[job] = len(self.numbers) + 1
 
     def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
-        """As the jobs end, until none is left. More may be submitted meanwhile."""
+        """Yield the jobs as they end, until none is left. More may be submitted meanwhile."""
         while self.waiting:
             interrupts.check()
             job = self.waiting.popleft()
@@ -71,18 +73,18 @@ class Executor:
     def __exit__(self, *_: object) -> None:
         self._cancel()
         for job in list(self.under_way):
-            self.stopped[job] = self._settle(job, "interrupted")
+            self.stopped[job] = self._settle(job)
 
     def _cancel(self) -> None:
         pass
 
-    def _settle(self, job: Job, status: str, error: str = "") -> Outcome:
-        """For a job that will never report back: record why in its folder, if it has one."""
+    def _settle(self, job: Job, failure: Failure | None = None) -> Outcome:
+        """Record in its folder that a job will never report back, as it failed or was stopped."""
         if where := self.under_way.pop(job, ""):
             folder = RunFolder(Path(where))
             with suppress(BusyError, RunError), folder.locked(wait=SECONDS_TO_DIE):
-                mark_unfinished(folder, status, error or None)
-        return Outcome(status, where, error=error)
+                mark_unfinished(folder, failure)
+        return Outcome("failed" if failure else "interrupted", where, failure=failure)
 
     def _prefix(self, job: Job) -> str:
         return "" if progress.quiet else f"[{self.numbers[job]}/{len(self.numbers)}] "
@@ -100,7 +102,7 @@ class Pool(Executor):
     """Workers on this machine. One that crashes takes only its own job with it."""
 
     def __init__(self, jobs: Sequence[Job], at_once: int = 0, count: int = 0) -> None:
-        """By default, as many at once as there are GPUs for jobs like these, or else cores.
+        """Make a pool with `at_once` workers, or by default one per GPU or else per core.
 
         `count` is the number of jobs in all, if more will follow these.
         """
@@ -136,7 +138,7 @@ class Pool(Executor):
             return None
         if message is None:
             self._dismiss(worker)
-            return job, self._settle(job, "failed", DIED)
+            return job, self._settle(job, Failure("died", DIED))
         worker.job = None
         self.under_way.pop(job, None)
         return job, message
@@ -173,7 +175,8 @@ class Pool(Executor):
         ours, theirs = spawning.Pipe()
         orders = theirs, ",".join(names), self.threads, progress.quiet
         process = spawning.Process(target=_serve, args=orders)
-        process.start()
+        with without_main_module():
+            process.start()
         theirs.close()
         return Worker(process, ours, gpus)
 
@@ -212,7 +215,7 @@ class ClusterJob:
         return run_job(self.job, self.started.write_text)
 
     def checkpoint(self) -> Any:
-        """submitit asks this of a job that is preempted or out of time. It resumes by itself."""
+        """Have submitit queue a job again when it is preempted or out of time."""
         from submitit.helpers import DelayedSubmission  # noqa: PLC0415 (an optional extra)
 
         return DelayedSubmission(self)
@@ -243,7 +246,7 @@ class Cluster(Executor):
             time.sleep(0.2 if self.submitted else 0)
 
     def _submit_array(self) -> None:
-        """Of jobs that ask for the same resources."""
+        """Submit the waiting jobs that ask for the same resources as the first."""
         import submitit  # noqa: PLC0415 (an optional extra)
 
         asked = self.waiting[0].resources
@@ -271,14 +274,14 @@ class Cluster(Executor):
             return handle.results()[0]
         except RuntimeError:  # as all of submitit's are
             self._note_start(call)
-            return self._settle(job, "failed", f"{DIED} Its log is {handle.paths.stderr}")
+            return self._settle(job, Failure("died", f"{DIED} Its log is {handle.paths.stderr}"))
 
     def _note_start(self, call: ClusterJob) -> None:
         if call.started.exists():
             self.under_way[call.job] = call.started.read_text()
 
     def _cancel(self) -> None:
-        """submitit's jobs outlive us by design."""
+        """End the submitted jobs, which would otherwise outlive this process."""
         arrays = {handle.job_id.partition("_")[0] for _, handle in self.submitted.values()}
         if self.kind == "slurm" and arrays:
             subprocess.run(["scancel", "--signal=KILL", *sorted(arrays)], check=False)
@@ -293,7 +296,7 @@ class Cluster(Executor):
 
 
 def make_executor(launcher: dict[str, Any], jobs: Sequence[Job], count: int = 0) -> Executor:
-    """The one that a `hydra/launcher` stands for."""
+    """Return the executor that a `hydra/launcher` stands for."""
     name = launcher.get("_target_", "BasicLauncher").rpartition(".")[2]
     if name != "BasicLauncher" and torchrun_size():
         raise InputError("A launcher cannot be used under torchrun. Drop one of the two.")

@@ -14,28 +14,32 @@ import torch
 
 from bsbench import interrupts
 from bsbench.config.schema import Config, Job
-from bsbench.errors import InputError, RunError, is_out_of_memory
+from bsbench.custom import notebook
+from bsbench.errors import Failure, InputError, RunError, is_out_of_memory
 from bsbench.launch.devices import Hardware, prepare_process, resolve_hardware, torchrun_size
-from bsbench.launch.identify import content_facts, with_own_schedule
+from bsbench.launch.identify import content_facts
 from bsbench.launch.ranks import lead_torchrun, run_in_ranks
 from bsbench.launch.run import TensorBoardLogger, carry_out
 from bsbench.progress import note, short_path, warn
 from bsbench.runs.folder import BusyError, RunFolder
-from bsbench.runs.identity import Facts, format_1_name, revisions, run_name
+from bsbench.runs.identity import Facts, revisions, run_name
+from bsbench.runs.migrate import earlier_name
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.reader import DamagedError, StoredRun, has_result, read_run, read_summary
 from bsbench.runs.writer import RunWriter, adopt_finished_rerun, mark_unfinished
+from bsbench.training import optimizer_spec
 from bsbench.training.checkpoint import load_state
 from bsbench.training.world import World
 
 
 def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Outcome:
-    """`on_start` is given the folder, if there is work to do. Only an interruption is raised."""
+    """Run a job, and give `on_start` its folder if it has work. Only an interruption raises."""
     prepare_process()
+    notebook.defined.update(job.definitions)
     where, is_tuning = "", bool(job.config.dataset.val_fraction)
     try:
         hardware = resolve_hardware(job.config)
-        job = with_own_schedule(job)
+        job = optimizer_spec(job.config).with_schedule(job)
         facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
         facts |= content_facts(job.config)
         folder = _folder_of(job, facts)
@@ -53,24 +57,25 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
             summary = read_summary(folder)
             return Outcome(summary["status"], where, summary, is_tuning=is_tuning)
     except BusyError:
-        return Outcome("busy", where, error="Another process is working on this run.")
+        return Outcome(
+            "busy", where, failure=Failure("busy", "Another process is working on this run.")
+        )
     except Exception as error:
         interrupts.check()
         if not (isinstance(error, InputError | RunError) or is_out_of_memory(error)):
             warn(traceback.format_exc())
-        message = _message(error, job.config)
-        return Outcome("failed", where, error=message, bad_input=isinstance(error, InputError))
+        return Outcome("failed", where, failure=_failure(error, job.config))
 
 
 def _folder_of(job: Job, facts: Facts) -> RunFolder:
     path = job.config.output_dir / run_name(job, facts)
-    if not path.exists() and (older := path.with_name(format_1_name(job, facts))).exists():
+    if not path.exists() and (older := path.with_name(earlier_name(job, facts))).exists():
         path = older
     return RunFolder(path)
 
 
 def _is_to_start_again(job: Job, folder: RunFolder) -> bool:
-    """A forced command that was interrupted does not force again what it has already begun."""
+    """Return whether a run is forced. A resumed command does not force what it has begun."""
     return job.config.force and read_summary(folder).get("forced_at", "") != job.forced_at
 
 
@@ -92,7 +97,7 @@ def _add_missing_events(job: Job, run: StoredRun) -> None:
 
 
 def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
-    """Returns where to work. An earlier result stays until the one that replaces it is whole."""
+    """Return where to work. An earlier result stays until the one that replaces it is whole."""
     config = job.config
     if has_result(folder) and (_is_to_start_again(job, folder) or not folder.checkpoint.exists()):
         folder = folder.rerun
@@ -118,7 +123,7 @@ def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
 
 
 def _with_fewer_simulations(job: Job, facts: Facts, folder: RunFolder) -> RunFolder | None:
-    """Of the runs that differ from this in nothing else, the one that has got furthest."""
+    """Return the furthest run that differs from this one only in having fewer simulations."""
     if job.config.simulations == 1 or folder.checkpoint.exists():
         return None
     found = []
@@ -153,22 +158,22 @@ def _work(job: Job, facts: Facts, folder: RunFolder, hardware: Hardware) -> None
             work(World(hardware.device(0)))
     except BaseException as error:
         has_failed = isinstance(error, Exception) and interrupts.received is None
-        message = _message(error, job.config) if has_failed else None
         with suppress(RunError):  # a full disk must not hide the first error
-            mark_unfinished(folder, "failed" if has_failed else "interrupted", message)
+            mark_unfinished(folder, _failure(error, job.config) if has_failed else None)
         raise
     finally:
         torch.cuda.empty_cache()  # the next job on this GPU may be another process's
 
 
-def _message(error: BaseException, config: Config) -> str:
+def _failure(error: BaseException, config: Config) -> Failure:
     if is_out_of_memory(error):
-        return (
+        return Failure(
+            "out of memory",
             f"Out of memory at trainer.batch_size={config.trainer.batch_size}. Split each batch "
-            "with trainer.accumulate, spread it with trainer.devices, or use a smaller model."
+            "with trainer.accumulate, spread it with trainer.devices, or use a smaller model.",
         )
     if isinstance(error, InputError | RunError):
-        return str(error).strip()
+        return Failure(error.kind, str(error).strip())
     if "DataLoader worker" in str(error):  # its message is the worker's whole traceback
-        return str(error).strip().splitlines()[-1]
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+        return Failure("crash", str(error).strip().splitlines()[-1])
+    return Failure("crash", f"{type(error).__name__}: {' '.join(str(error).split())}")

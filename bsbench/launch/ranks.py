@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 lazy import torch
 
 from bsbench import progress
-from bsbench.errors import InputError, RunError, is_out_of_memory
+from bsbench.errors import DiedError, InputError, RankError, RunError, is_out_of_memory
 from bsbench.processes import leave_stopping_to_parent
 lazy from bsbench.launch.devices import prepare_process
 lazy from bsbench.training.world import World
@@ -61,12 +61,12 @@ def run_in_ranks(work: Work, devices: Sequence[torch.device]) -> None:
 
 
 def _root_cause(exit_codes: list[int | None], scratch: Path) -> Exception:
-    """Once one rank fails, the others do too, with errors about a lost connection."""
+    """Return the first error. The other ranks then fail too, for their lost connection."""
     reports = sorted(scratch.glob("error-*"))
     for rank, code in enumerate(exit_codes):
         if code and not any(report.name.endswith(f"-{rank}") for report in reports):
             cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            return RunError(f"Rank {rank} died ({cause}). Run the same command to resume.")
+            return DiedError(f"Rank {rank} died ({cause}). Run the same command to resume.")
     error, details = pickle.loads(reports[0].read_bytes())
     if details:
         progress.warn(details)
@@ -104,7 +104,7 @@ def _report(error: Exception, rank: int, scratch: Path) -> None:
         error = MemoryError()
     elif not isinstance(error, InputError | RunError):
         details = traceback.format_exc()
-        error = RunError(f"Rank {rank} failed with {type(error).__name__}: {error}")
+        error = RankError(f"Rank {rank} failed with {type(error).__name__}: {error}")
     partial = scratch / f"partial-{rank}"
     partial.write_bytes(pickle.dumps((error, details)))
     partial.rename(scratch / f"error-{stamp}-{rank}")
@@ -126,7 +126,7 @@ def _quieten_torch() -> None:
 
 
 def _torchrun_world(accelerator: str = "cpu") -> World:
-    """One process group serves a whole sweep: making a second one can hang."""
+    """Join torchrun's process group, which serves a whole sweep, as a second one can hang."""
     _quieten_torch()
     local_rank = int(os.environ["LOCAL_RANK"])
     device = torch.device("cuda", local_rank) if accelerator == "cuda" else torch.device("cpu")
@@ -150,7 +150,7 @@ def follow_torchrun() -> None:
 
 
 def leave_torchrun(status: int) -> NoReturn:
-    """At once, since gloo's threads can abort an interpreter that is shutting down."""
+    """Exit at once, since gloo's threads can abort an interpreter that is shutting down."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

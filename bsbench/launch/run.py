@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from bsbench.config.schema import Config, Job
+from bsbench.custom import notebook
 from bsbench.data.folds import study_folds
 from bsbench.errors import RunError
 from bsbench.launch.devices import describe_hardware, prepare_run
@@ -32,7 +33,7 @@ lazy from bsbench.report.range_plot import range_figure
 
 
 class NoWriter:
-    """For the ranks that do not lead."""
+    """Stands in for the writer in the ranks that do not lead."""
 
     def __getattr__(self, _: str) -> Any:
         return lambda *_, **__: None
@@ -57,8 +58,9 @@ class TensorBoardLogger:
 
 
 def carry_out(job: Job, facts: Facts, folder: RunFolder, world: World) -> None:
-    """The folder has been begun, and its lock is held."""
+    """Do a run's work in a folder that has been begun, and whose lock is held."""
     config = job.config
+    notebook.defined.update(job.definitions)
     prepare_run(config, world.device)
     # Each rank has read the user's files anew, perhaps after an edit.
     if world.size > 1 and any(
@@ -100,12 +102,12 @@ def carry_out(job: Job, facts: Facts, folder: RunFolder, world: World) -> None:
 
 
 def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: State) -> Row:
-    """Returns how it ended, for the summary."""
+    """Train one model, and return how that ended, for the summary."""
     training = Training(task, config, config.seed, world, saved)
     found, budget = saved.get("range_test", {}), training.budget
     saved.clear()  # it holds a second copy of the weights
 
-    def place() -> str:
+    def position() -> str:
         epochs, rest = divmod(training.step, budget.steps_per_epoch)
         if budget.epochs and not rest:
             return f"epoch {epochs}/{budget.epochs}"
@@ -114,7 +116,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
     def totals() -> Row:
         rows = training.history
         return {
-            "progress": place(),
+            "progress": position(),
             "total_seconds": sum(row["seconds"] for row in rows),
             "total_optimizer_seconds": sum(row.get("optimizer_seconds", math.nan) for row in rows),
             "optimizer_state_bytes": training.optimizer_bytes,
@@ -129,7 +131,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
     if world.is_leader:
         _add_loggers(config, writer)
         if training.step:
-            note(f"Resuming after {place().partition('/')[0]}.")
+            note(f"Resuming after {position().partition('/')[0]}.")
 
     clock = CheckpointClock(training.objective.weights)
     is_tuning = bool(config.dataset.val_fraction)
@@ -137,7 +139,9 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
         for row in training.run():
             if row:
                 writer.log(row)
-                progress.describe(f"{place()}: {describe_scores(row, task.metric.name, is_tuning)}")
+                progress.describe(
+                    f"{position()}: {describe_scores(row, task.metric.name, is_tuning)}"
+                )
             if training.stop_reason or world.leader_says(clock.is_due()):
                 with clock.saving():
                     state = training.state()
@@ -158,7 +162,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
 
 
 def _of_task(task: Task, model: torch.nn.Module | None = None) -> Row:
-    """A user's task names its metric when it builds a model."""
+    """Return the metric and the model's size. A user's task knows its metric from a model."""
     facts: Row = {"metric": task.metric.name, "higher_is_better": task.metric.higher_is_better}
     return (
         facts

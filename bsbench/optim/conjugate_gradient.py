@@ -160,8 +160,7 @@ class ConjugateGradient(Optimizer):
         weights = self.param_groups[0]["params"]
         if not (state := self.state.get(weights[0])):
             return None
-        # Checkpoints of format 1 stored each field as a batch of one.
-        return Descent(*(field[0] if "values" in state else field for field in state.values()))
+        return Descent(*state.values())
 
     def _pieces(self, flat: Tensor) -> list[tuple[Tensor, Tensor]]:
         weights = self.param_groups[0]["params"]

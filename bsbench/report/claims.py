@@ -3,15 +3,19 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bsbench.report.formats import Table
-from bsbench.report.groups import Group, Task
+from bsbench.report.judge import MIN_PAIRS, judge
 from bsbench.report.papers import PAPERS, matches, reductions
-from bsbench.report.statistics import MIN_PAIRS, Interval, mean_interval, share_interval
+from bsbench.report.scores import costs_of_goal, curves, last_values
+from bsbench.report.sections import Section
+from bsbench.report.statistics import Interval, share_interval
+from bsbench.report.sweep import Sweep
 
 EARLY_SHARE = 0.1  # "early on" is the mean over this share of the epochs
 NOT_RUN = "not run at the paper's scale"
@@ -27,8 +31,8 @@ NOTE = (
 Entry = dict[str, Any]
 
 
-def claims_table(tasks: Sequence[Task]) -> Table | None:
-    """Of the papers' tasks that these runs bear on, at any scale."""
+def claims_sections(tasks: Sequence[Sweep]) -> Iterator[Section]:
+    """Yield the table of the claims that these runs bear on, at any scale."""
     papers = [p for p in PAPERS["tasks"] if any(matches(t.settings, p["is"]) for t in tasks)]
     rows = []
     for claim in PAPERS["claims"]:
@@ -36,7 +40,7 @@ def claims_table(tasks: Sequence[Task]) -> Table | None:
         for paper in papers:
             if not paper["name"].startswith(tuple(claim["where"])):
                 continue
-            verdicts = [v for task in tasks if (v := _judge(claim, paper, task))]
+            verdicts = [v for task in tasks if (v := _verdict(claim, paper, task))]
             caveat = " (rests on reconstructed settings)" if paper["experiment"] == "cg-uci" else ""
             for verdict, evidence in verdicts:
                 rows.append([claim["text"], paper["name"], verdict + caveat, evidence])
@@ -47,10 +51,12 @@ def claims_table(tasks: Sequence[Task]) -> Table | None:
             command = f"bsbench train -m experiment={experiment}"
             rows.append([claim["text"], ", ".join(names), NOT_RUN, command])
     header = ["Claim", "Task", "Verdict", "Evidence"]
-    return Table("claims", "The papers' claims", header, rows, NOTE) if rows else None
+    if rows:
+        table = Table("claims", "The papers' claims", header, rows, NOTE)
+        yield Section(table, folded=all(row[2] == NOT_RUN for row in rows))
 
 
-def _judge(claim: Entry, paper: Entry, task: Task) -> tuple[str, str] | None:
+def _verdict(claim: Entry, paper: Entry, task: Sweep) -> tuple[str, str] | None:
     if (
         not matches(task.settings, paper["is"] | {"dataset.val_fraction": 0})
         or task.headline != "test"
@@ -62,7 +68,9 @@ def _judge(claim: Entry, paper: Entry, task: Task) -> tuple[str, str] | None:
         wanted = {"trainer.clip_norm": None} | dict.fromkeys(NOT_THE_PAPERS) | wanted
         wanted["trainer.epochs"] = paper["scale"]["trainer.epochs"]
         found = [
-            g for g in task.groups if matches(g.settings, wanted) and (g.finished or g.diverged)
+            row
+            for row in task.tried.itertuples()
+            if matches(row.settings, wanted) and (row.seeds or row.diverged)
         ]
         if not found or reductions(task.settings):
             return None
@@ -70,56 +78,59 @@ def _judge(claim: Entry, paper: Entry, task: Task) -> tuple[str, str] | None:
             return "inconclusive", f"{len(found)} different groups of {name} runs match; keep one"
         if found[0].diverged:
             return "inconclusive", f"{name} diverged on {found[0].diverged} seed(s)"
-        groups[name] = found[0]
+        groups[name] = found[0].runs.assign(optimizer=name, role="")
 
     checks = list(_checks(claim, task, groups))
     evidence = "; ".join(f"{what} {_worded(interval)}" for what, interval, _ in checks)
-    if any(margin.size < MIN_PAIRS for _, _, margin in checks):
+    verdicts = {verdict for _, _, verdict in checks}
+    if any(interval.size < MIN_PAIRS for _, interval, _ in checks):
         return "inconclusive", f"{evidence} (fewer than {MIN_PAIRS} seeds)"
-    if any(margin.high < 0 for _, _, margin in checks):
+    if "worse" in verdicts:
         return "not reproduced", evidence
-    return "reproduced" if all(m.low > 0 for _, _, m in checks) else "inconclusive", evidence
+    return "reproduced" if verdicts == {"better"} else "inconclusive", evidence
 
 
 def _checks(
-    claim: Entry, task: Task, groups: dict[str, Group]
-) -> Iterator[tuple[str, Interval, Interval]]:
-    """What was measured, its interval, and the room by which that satisfies the claim."""
+    claim: Entry, task: Sweep, groups: dict[str, pd.DataFrame]
+) -> Iterator[tuple[str, Interval, str]]:
+    """Yield what was measured, its interval, and whether that is `better` than the claim needs."""
     if claim["measure"] == "success":
-        for name, group in groups.items():
-            met = group.networks["status"] == "goal_met"
+        for name, runs in groups.items():
+            met = costs_of_goal(runs, "evaluations") < math.inf
             rate = share_interval(int(met.sum()), len(met)).times(100)
             if "at_least" in claim:
-                yield name, rate, _shifted(rate, -claim["at_least"])
+                room = rate.plus(-claim["at_least"])
             else:
-                yield name, rate, _shifted(rate.times(-1), claim["at_most"])
+                room = rate.times(-1).plus(claim["at_most"])
+            yield name, rate, "better" if room.low > 0 else "worse" if room.high < 0 else "unclear"
         return
+    when, _, split = claim["measure"].partition("_")
     for ahead, behind in itertools.product(claim["ahead"], claim["behind"]):
-        lead = _lead(claim["measure"], task, groups[ahead], groups[behind])
-        yield f"{ahead} over {behind}", lead, _shifted(lead, claim.get("margin", 0))
+        measures = {"last": last_values, "early": _early}
+        measures["evaluations"] = partial(_needs_fewer, groups[behind])
+        row = judge(
+            pd.concat([groups[ahead], groups[behind]]),
+            behind,
+            split=split or "test",
+            measure=measures[when],
+            margin=claim.get("margin", 0) / task.unit.scale,
+            # Cost is a fact about training on this very table, so reused rows need no correction.
+            held_out=when != "evaluations",
+        ).iloc[0]
+        lead = Interval(*row[["difference", "difference_low", "difference_high", "pairs"]])
+        yield f"{ahead} over {behind}", lead.times(task.metric.sign * task.unit.scale), row.verdict
 
 
-def _lead(measure: str, task: Task, ahead: Group, behind: Group) -> Interval:
-    if measure == "evaluations":
-        ours, theirs = ahead.costs("evaluations").align(behind.costs("evaluations"), join="inner")
-        # Cost is a fact about training on this very table, so reused rows need no correction.
-        return mean_interval(np.subtract(ours < theirs, ours > theirs, dtype=float)).times(100)
-
-    when, split = measure.split("_")
-
-    def values(group: Group) -> pd.Series:
-        if when == "last":
-            return group.final(task.column(split))
-        curves = group.curves(task.column(split))
-        return curves.head(math.ceil(EARLY_SHARE * len(curves))).mean()
-
-    lead = task.paired(task.column(split), values(ahead), values(behind))
-    return lead.times(task.sign * task.scale)
+def _early(runs: pd.DataFrame, column: str) -> pd.Series:
+    seeds = curves(runs, column)
+    return seeds.head(math.ceil(EARLY_SHARE * len(seeds))).mean()
 
 
-def _shifted(interval: Interval, amount: float) -> Interval:
-    mean, low, high, count = interval
-    return Interval(mean + amount, low + amount, high + amount, count)
+def _needs_fewer(others: pd.DataFrame, runs: pd.DataFrame, _: str) -> pd.Series:
+    """Return 1 for each network that needs fewer evaluations than the other's, and -1 for more."""
+    ours, theirs = (costs_of_goal(each, "evaluations") for each in (runs, others))
+    ours, theirs = ours.align(theirs, join="inner")
+    return np.subtract(ours < theirs, ours > theirs, dtype=float)
 
 
 def _worded(interval: Interval) -> str:

@@ -5,8 +5,8 @@ import io
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 INTERVAL = re.compile(r"\[[^],]+, [^],]+\]|\S+ ± \S+( [▲▼])?")
@@ -27,6 +27,8 @@ LATEX = {
     "▼": r"$\bigtriangledown$",
 }
 
+type Cells = dict[str, str]  # one row of a table, by heading
+
 
 @dataclass(frozen=True)
 class Table:
@@ -37,16 +39,21 @@ class Table:
     note: str = ""
     bold: frozenset[tuple[int, str]] = frozenset()  # cells, by row and heading
 
-    def only(self, columns: Sequence[str], name: str = "", title: str = "") -> Table:
-        """Those of them that it has, and that are not empty. A part of a table drops its note."""
+    @classmethod
+    def of(cls, name: str, title: str, rows: Sequence[Cells], note: str = "", **more: Any) -> Self:
+        """Make a table from a dict per row, without the columns that are empty."""
+        names = dict.fromkeys(key for row in [max(rows, key=len), *rows] for key in row)
+        header = [name for name in names if any(row.get(name) for row in rows)]
+        cells = [[row.get(column, "") for column in header] for row in rows]
+        return cls(name, title, header, cells, note, **more)
+
+    def only(self, columns: Sequence[str]) -> Self:
         places = [self.header.index(column) for column in columns if column in self.header]
-        kept = [place for place in places if any(row[place] for row in self.rows)]
-        header, *rows = ([line[place] for place in kept] for line in [self.header, *self.rows])
-        note = "" if name else self.note
-        return Table(name or self.name, title or self.title, header, rows, note, self.bold)
+        header, *rows = ([line[place] for place in places] for line in [self.header, *self.rows])
+        return replace(self, header=header, rows=rows)
 
     def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
-        """The rows, through a format's own escaping and its way to write bold."""
+        """Return the rows in one format, given its escaping and its way to write bold."""
         return [
             [
                 bold.replace("…", plain(cell)) if (number, name) in self.bold else plain(cell)
@@ -57,7 +64,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """Per column, whether to align it right."""
+        """Return, for each column, whether it is aligned to the right."""
         columns = zip(*self.rows, strict=True)
         return [all(NUMBER.fullmatch(cell) for cell in column if cell) for column in columns]
 
@@ -76,6 +83,8 @@ def as_markdown(table: Table) -> str:
 
 def as_csv(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     def inert(cell: Any) -> Any:
+        if cell != cell:  # NaN is left empty
+            return None
         is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{cell}" if is_formula and not NUMBER.fullmatch(cell) else cell
 
@@ -85,7 +94,7 @@ def as_csv(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A tabular for the booktabs package, under its title and note as comments."""
+    """Return a tabular for the booktabs package, under its title and note as comments."""
 
     widths = _latex_widths(table)
     columns, headings = "", []
@@ -99,7 +108,8 @@ def as_latex(table: Table) -> str:
     def line(cells: list[str]) -> str:
         # A paragraph in a narrow cell cannot be justified.
         ragged = [
-            r"\raggedright " * wraps + cell for cell, (_, wraps) in zip(cells, widths, strict=True)
+            rf"\raggedright {cell}" if wraps else cell
+            for cell, (_, wraps) in zip(cells, widths, strict=True)
         ]
         return " & ".join(ragged) + (r" \tabularnewline" if widths[-1][1] else r" \\")
 
@@ -115,7 +125,7 @@ def latex_text(text: str) -> str:
 
 
 def _latex_widths(table: Table) -> list[tuple[int, bool]]:
-    """Per column, its width in characters, and whether its text must wrap to fit a page."""
+    """Return each column's width in characters, and whether it must wrap to fit a page."""
     columns = list(zip(*table.rows, strict=True))
     words = [max(map(len, heading.split())) for heading in table.header]
     widths = [max(word, *map(len, cells)) for word, cells in zip(words, columns, strict=True)]

@@ -1,24 +1,54 @@
-"""Short names for tasks, optimizers and groups, made of the settings that tell them apart."""
+"""Short names for a sweep's tasks and rows, made of the settings that tell them apart."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import pandas as pd
 import yaml
 
 from bsbench.config import CONF
-from bsbench.config.roles import Settings, default_of, flatten
-from bsbench.report.groups import ABSENT, FoldChoice, Group, Optimizer, Task, differing_keys
+from bsbench.config.roles import Settings, deciding_settings, default_of, flatten
+from bsbench.config.schema import Role
 from bsbench.report.papers import reductions
+from bsbench.runs.folder import Summary
+from bsbench.runs.identity import REVISIONS
+from bsbench.runs.table import axis_of, comparable, setting_role, task_settings
 
+ABSENT = object()  # which is not the same as null
 BOUNDS = ("optimizer.min_lr", "optimizer.max_lr")
 RATES = ("optimizer.lr", *BOUNDS)
 DIGESTS = ("data_fingerprint", "task_code", "model_code", "optimizer_code")
-# Of an optimizer's settings, those that mean the same to all of them.
+# These settings mean the same to every optimizer.
 COMMON = ("optimizer.weight_decay", "optimizer.decay_on")
 # An optimizer's name shows these, and the last two are null where it has no use for them.
 IN_THE_NAME = ("optimizer.name", "optimizer._target_", "optimizer_code", "scheduler", "range_test")
+
+
+class Version(NamedTuple):
+    """Two classes of one name are different optimizers, and so are two versions of one class."""
+
+    name: str
+    target: str
+    code: str  # the user's code, or a part of ours that has been revised since
+
+
+def version_of(settings: Settings, summary: Summary) -> Version:
+    codes = [f"code {settings['optimizer_code'][-8:]}"] if "optimizer_code" in settings else []
+    for part, latest in REVISIONS.items():
+        key = f"{part}_revision"
+        if summary.get(key, latest) < latest and setting_role(key) is Role.METHOD:
+            codes.append(f"{part.replace('_', ' ')} revision {summary[key]}")
+    target = settings.get("optimizer._target_", "")
+    return Version(settings["optimizer.name"], target, ", ".join(codes))
+
+
+def differing_keys(all_settings: Iterable[Settings]) -> list[str]:
+    all_settings = list(all_settings)
+    keys = dict.fromkeys(key for settings in all_settings for key in settings)
+    return [key for key in keys if len({each.get(key, ABSENT) for each in all_settings}) > 1]
 
 
 def assignment(key: str, value: Any) -> str:
@@ -33,65 +63,76 @@ def assignment(key: str, value: Any) -> str:
 
 
 def _default(key: str) -> Any:
-    """Of a setting that a run does not list."""
+    """Return the value of a setting that a run does not list."""
     try:
-        return str(value).lower() if isinstance(value := default_of(key), bool) else value
+        return comparable(default_of(key))
     except KeyError:
         return "default"
 
 
-def task_keys(task: Task, tasks: Sequence[Task]) -> list[str]:
-    """What sets a task apart from others with the same data set and model."""
-    return differing_keys([other.settings for other in _alike(task, tasks)])
+def task_keys(settings: Settings, tasks: Sequence[Settings]) -> list[str]:
+    """Return the settings that set a task apart from others with the same data set and model."""
+    return differing_keys(task_settings(other) for other in tasks if _is_alike(other, settings))
 
 
-def _alike(task: Task, tasks: Sequence[Task]) -> list[Task]:
-    names = ("dataset.name", "model.name")
-    return [t for t in tasks if all(t.settings[key] == task.settings[key] for key in names)]
+def _is_alike(one: Settings, other: Settings) -> bool:
+    return all(one[key] == other[key] for key in ("dataset.name", "model.name"))
 
 
-def task_title(task: Task, tasks: Sequence[Task]) -> str:
-    settings, reading = task.settings, task.runs[0].reading
-    budget = "simulations" if settings.get("dataset.folds") else f"trainer.{task.axis}s"
-    keys = [key for key in task_keys(task, tasks) if settings.get(key) is not None]
-    details = [assignment(key, settings[key]) for key in dict.fromkeys([budget, *keys])]
-    if "data_fingerprint" in keys:  # one file may have been read in two ways
-        ways = differing_keys([other.runs[0].reading for other in _alike(task, tasks)])
-        details += [assignment(k, reading[k]) for k in ways if k in reading and k != "dataset.path"]
-    data = " ".join(filter(None, [settings["dataset.name"], reading["dataset.path"]]))
-    title = ", ".join(filter(None, [data, settings["model.name"], *details]))
-    return f"{title} (reduced)" if reductions(settings) else title
+def task_titles(tasks: Sequence[pd.DataFrame]) -> list[str]:
+    titles, firsts = [], [runs.iloc[0] for runs in tasks]
+    for run in firsts:
+        settings = run.settings
+        budget = "simulations" if settings.get("dataset.folds") else f"trainer.{axis_of(settings)}s"
+        keys = task_keys(settings, [other.settings for other in firsts])
+        keys = [key for key in keys if settings.get(key) is not None]
+        details = [assignment(key, settings[key]) for key in dict.fromkeys([budget, *keys])]
+        if "data_fingerprint" in keys:  # one file may have been read in two ways
+            ways = differing_keys(_reading(o) for o in firsts if _is_alike(o.settings, settings))
+            details += [assignment(k, v) for k, v in _reading(run).items() if k in ways]
+        file = Path(str(run.config["dataset"].get("path") or "")).name
+        data = f"{settings['dataset.name']} {file}".strip()
+        title = ", ".join(filter(None, [data, settings["model.name"], *details]))
+        titles.append(f"{title} (reduced)" if reductions(settings) else title)
+    return titles
 
 
-@lru_cache(maxsize=64)
-def optimizer_names(task: Task) -> dict[Optimizer, str]:
-    """With its class or its version, where two share a name."""
-    names = {}
-    for optimizer in task.families:
-        namesakes = [other for other in task.families if other.name == optimizer.name]
-        versions = [other for other in namesakes if other.target == optimizer.target]
-        details = [optimizer.target] * (len(versions) < len(namesakes))
-        if len(versions) > 1:
-            details += [optimizer.version, "latest" * is_latest(task, optimizer)]
-        detail = ", ".join(filter(None, details))
-        names[optimizer] = f"{optimizer.name} ({detail})" if detail else optimizer.name
-    return names
+def _reading(run: pd.Series) -> Settings:
+    given = deciding_settings(run.config).items()
+    return {key: comparable(value) for key, value in given if setting_role(key) is Role.READING}
 
 
-def is_latest(task: Task, optimizer: Optimizer) -> bool:
-    runs = [
-        (run.started, group.optimizer)
-        for group in task.groups
-        if group.optimizer[:2] == optimizer[:2]
-        for run in group.runs
+def label_rows(tried: pd.DataFrame, *others: pd.DataFrame) -> list[pd.DataFrame]:
+    """Add each row's `name`, a `description` of its settings, and a `label` for legends."""
+    latest = tried.groupby("version", sort=False).latest.any().to_dict()
+    names, keys = {}, _telling_keys(tried)
+    for version in tried.version:
+        namesakes = [other for other in latest if other[0] == version.name]
+        edits = [other for other in namesakes if other[1] == version.target]
+        details = [version.target if len(edits) < len(namesakes) else ""]
+        if len(edits) > 1:
+            details += [version.code, "latest" if latest[version] else ""]
+        names[version] = with_detail(version.name, ", ".join(filter(None, details)))
+
+    def texts(row: Any) -> tuple[str, str, str]:
+        name, own = names[row.version], keys[row.version]
+        detail = "" if row.tried == 1 or row.picks else ", ".join(_words(row.settings, own))
+        return name, _description(row, own), with_detail(name, detail)
+
+    columns = ["name", "description", "label"]
+    return [
+        rows.join(pd.DataFrame(map(texts, rows.itertuples()), rows.index, columns))
+        for rows in (tried, *others)
     ]
-    return max(runs)[1] == optimizer
 
 
-@lru_cache(maxsize=64)
-def group_keys(task: Task) -> dict[Optimizer, list[str]]:
-    """Per optimizer, the settings in which its rows differ from others or from the usual."""
-    everyones = [group.settings for group in task.groups]
+def with_detail(name: str, detail: str) -> str:
+    return f"{name} ({detail})" if detail else name
+
+
+def _telling_keys(tried: pd.DataFrame) -> dict[Version, list[str]]:
+    """Return, per optimizer, the settings in which its rows differ from others or the usual."""
+    everyones = list(tried.settings)
     across = [
         key
         for key in differing_keys(everyones)
@@ -101,15 +142,15 @@ def group_keys(task: Task) -> dict[Optimizer, list[str]]:
     if len({each["scheduler.name"] for each in everyones if "scheduler.name" in each}) > 1:
         across.append("scheduler.name")
     keys = {}
-    for optimizer, family in task.families.items():
-        own = differing_keys([group.settings for group in family])
+    for optimizer, family in tried.groupby("version", sort=False).settings:
+        own = differing_keys(family)
         for key in own[:]:
             # What a scheduler or the range test brings along says no more than its name does.
-            values = {group.settings[key] for group in family if key in group.settings}
+            values = {settings[key] for settings in family if key in settings}
             is_brought = key.startswith(("scheduler.", "range_test"))
             if key.endswith("_revision") or (is_brought and len(values) == 1):
                 own.remove(key)
-        unusual = [key for group in family for key in _unusual(group.settings)]
+        unusual = [key for settings in family for key in _unusual(settings)]
         wanted = dict.fromkeys([*own, *unusual, *across])
         keys[optimizer] = [key for key in wanted if key not in IN_THE_NAME]
     # A row without a warm-up says so, beside one that has it.
@@ -118,7 +159,7 @@ def group_keys(task: Task) -> dict[Optimizer, list[str]]:
 
 
 def _unusual(settings: Settings) -> list[str]:
-    """The optimizer's, its schedule's and the range test's settings that the user has changed."""
+    """Return the optimizer's, the schedule's and the range test's keys that the user changed."""
     usual = _defaults("config", None) | {"scheduler.name": "step", "optimizer.closure": "false"}
     for group in "optimizer", "scheduler":
         usual = _defaults(group, settings.get(f"{group}.name")) | usual
@@ -149,19 +190,15 @@ def _defaults(group: str, option: str | None) -> Settings:
     return given
 
 
-def describe_settings(task: Task, group: Group, with_rates: bool = True) -> str:
-    keys, settings = group_keys(task)[group.optimizer], group.settings
-    if isinstance(group, FoldChoice) and len(group.picks) > 1:
-        tuned = differing_keys([pick.settings for pick in group.picks])
-        picks = [
-            f"{', '.join(_words(pick.settings, tuned))} ({count})"
-            for pick, count in group.picks.most_common()
-        ]
+def _description(row: Any, keys: list[str]) -> str:
+    settings = row.settings
+    if len(row.picks) > 1:
+        tuned = differing_keys(pick["settings"] for pick, _ in row.picks)
+        picks = [f"{', '.join(_words(pick['settings'], tuned))} ({n})" for pick, n in row.picks]
         rest = _words(settings, [key for key in keys if key not in tuned])
         return ", ".join([*rest, f"chosen per fold: {'; '.join(picks)}"])
-    if with_rates:
-        keys = [*(BOUNDS if BOUNDS[0] in settings else RATES[:1]), *keys]
-    return ", ".join(_words(settings, keys))
+    rates = BOUNDS if BOUNDS[0] in settings else RATES[:1]
+    return ", ".join(_words(settings, [*rates, *keys]))
 
 
 def _words(settings: Settings, keys: Sequence[str]) -> list[str]:
@@ -172,25 +209,15 @@ def _words(settings: Settings, keys: Sequence[str]) -> list[str]:
             is_half = any(settings.get(bound) for bound in BOUNDS)
             words.append(f"automatic {key.removeprefix('optimizer.') if is_half else 'bounds'}")
         elif value is not ABSENT:
-            words += [assignment(key, value)] * (value is not None or key != "optimizer.lr")
+            if value is not None or key != "optimizer.lr":
+                words.append(assignment(key, value))
         elif section == "trainer" or _takes(settings, key):
             words.append(assignment(key, value))
     return list(dict.fromkeys(words))
 
 
 def _takes(settings: Settings, key: str) -> bool:
-    """Whether a run that does not list a key has it at its default."""
+    """Return whether a run that does not list a key has it at its default."""
     if key.startswith("optimizer."):
         return "optimizer._target_" in settings or key in COMMON
     return key == "scheduler.warmup_steps" and "scheduler.name" in settings
-
-
-def group_labels(task: Task) -> dict[Group, str]:
-    """The optimizer's name, and its settings if that is not enough."""
-    labels = {}
-    for group in task.shown:
-        name = optimizer_names(task)[group.optimizer]
-        alone = len(task.families[group.optimizer]) == 1 or isinstance(group, FoldChoice)
-        detail = "" if alone else describe_settings(task, group, with_rates=False)
-        labels[group] = f"{name} ({detail})" if detail else name
-    return labels

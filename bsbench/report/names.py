@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from bsbench.errors import InputError
-from bsbench.report.groups import Task
+from bsbench.report.sweep import Sweep
+from bsbench.runs.migrate import naming_order
+from bsbench.runs.table import task_settings
 
 REGISTER = ".report-names"
 
@@ -25,7 +27,7 @@ class Names:
             raise InputError(f"{self.path} is damaged. Delete it, and check each name.") from error
 
     def of(self, wanted: str, owner: Any, always_numbered: bool = False) -> str:
-        """`wanted` if that is free or already the owner's, and otherwise with a number."""
+        """Return `wanted` if it is free or already the owner's, and otherwise add a number."""
         digest = hashlib.sha256(repr(owner).encode()).hexdigest()[:16]
         for number in itertools.count(1):
             suffix = str(number) if always_numbered else f"_{number}" * (number > 1)
@@ -33,27 +35,19 @@ class Names:
                 return wanted + suffix
         raise AssertionError
 
-    def of_tasks(self, tasks: Sequence[Task]) -> dict[Task, str]:
-        """The oldest gets the plain name, so that a report made afresh agrees with the last."""
-
-        def age(task: Task) -> str:
-            # Format 1's reports numbered their tables in the order that they come in.
-            is_old = any(run.summary["format"] == 1 for run in task.runs)
-            return "" if is_old else min(run.started for run in task.runs)
-
-        return {task: self.of(_plain_name(task), _owner(task)) for task in sorted(tasks, key=age)}
+    def of_tasks(self, tasks: Sequence[Sweep]) -> dict[Sweep, str]:
+        """Name the oldest task first, so that a report made afresh agrees with the last one."""
+        return {
+            task: self.of(
+                slug(f"{task.settings['dataset.name']}-{task.settings['model.name']}"),
+                sorted(task_settings(task.settings).items()),
+            )
+            for task in sorted(tasks, key=lambda task: min(map(naming_order, task.runs.summary)))
+        }
 
     def serialised(self) -> bytes:
         return json.dumps(self.owners, indent=1, sort_keys=True).encode()
 
 
-def slug(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:60].strip("-") or "task"
-
-
-def _plain_name(task: Task) -> str:
-    return slug(f"{task.settings['dataset.name']}-{task.settings['model.name']}")
-
-
-def _owner(task: Task) -> list:
-    return sorted(task.settings.items())
+def slug(text: str, length: int = 60) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-") or "task"

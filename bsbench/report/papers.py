@@ -20,7 +20,7 @@ def paper_task(settings: Settings) -> dict[str, Any] | None:
 
 
 def reductions(settings: Settings) -> list[str]:
-    """In what ways a task is smaller than the whole data set, or than the paper's."""
+    """Return the ways in which a task is smaller than the whole data set, or the paper's."""
     ways = [f"{key}={settings[key]}" for key in LIMITS if settings.get(key)]
     for key, full in (paper_task(settings) or {}).get("scale", {}).items():
         if settings[key] is None:

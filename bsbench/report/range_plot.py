@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from bsbench.report.style import log_axis
+from bsbench.report.style import NotebookFigure, log_axis
 from bsbench.runs.folder import RunFolder
 
 CHOSEN, OTHER = "#D55E00", "#0072B2"
 
 
 def range_figure(folder: RunFolder, title: str) -> Figure:
-    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    figure = NotebookFigure(figsize=(8, 3.8), layout="constrained")
     figure.suptitle(title, fontsize=10)
     has_trials = folder.range_trials.exists()
     panels = figure.subplots(1, 1 + has_trials, squeeze=False)[0]

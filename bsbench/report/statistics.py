@@ -8,8 +8,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 lazy from scipy.stats import binomtest
 
-MIN_PAIRS = 3  # for a verdict
-
 
 class Interval(NamedTuple):
     mean: float
@@ -21,9 +19,12 @@ class Interval(NamedTuple):
         low, high = sorted([self.low * factor, self.high * factor])
         return Interval(self.mean * factor, low, high, self.size)
 
+    def plus(self, amount: float) -> Interval:
+        return Interval(self.mean + amount, self.low + amount, self.high + amount, self.size)
+
 
 def mean_interval(values: ArrayLike, overlap: float = 0.0, resolution: float = 0.0) -> Interval:
-    """Student's t interval.
+    """Return Student's t interval.
 
     A few values on a grid can agree by chance, so their deviation counts as at least its spacing,
     `resolution`.
@@ -42,16 +43,16 @@ def mean_interval(values: ArrayLike, overlap: float = 0.0, resolution: float = 0
 
 
 def share_interval(hits: int, count: int) -> Interval:
-    """Clopper and Pearson's interval."""
+    """Return Clopper and Pearson's interval."""
     low, high = binomtest(hits, count).proportion_ci()
     return Interval(hits / count, low, high, count)
 
 
 def performance_profiles(costs: NDArray) -> list[tuple[NDArray, NDArray]]:
-    """Dolan and Moré's, from [instance, solver] costs in which a miss is infinite.
+    """Return Dolan and Moré's profiles of [instance, solver] costs, in which a miss is infinite.
 
-    Per solver: the factors τ at which its curve steps up, and the share of all instances that it
-    solves within τ times the best cost.
+    A solver's profile is the factors τ at which its curve steps up, and the share of all instances
+    that it solves within τ times the best cost.
     """
     with np.errstate(invalid="ignore"):
         ratios = costs / costs.min(axis=1, keepdims=True)

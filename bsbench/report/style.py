@@ -1,10 +1,14 @@
 """How figures look: one colour per optimizer, safe for colour-blind readers."""
 
+import io
 import itertools
 import textwrap
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -47,13 +51,30 @@ RC = {
 Palette = dict[str, str]
 
 
+class NotebookFigure(Figure):
+    """A figure that a notebook shows even though pyplot knows nothing of it."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        with styled():
+            self.savefig(image, format="png", dpi=110)
+        return image.getvalue()
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(RC), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
 def palette(optimizers: Iterable[str]) -> Palette:
     own = sorted(set(optimizers) - set(COLOURS))
     return COLOURS | dict(zip(own, itertools.cycle(OWN_COLOURS)))
 
 
 def line_styles(optimizers: Sequence[str], colours: Palette) -> list[dict[str, Any]]:
-    """Dashes tell apart the lines of one colour, such as the settings of one optimizer."""
+    """Return a style per line. Dashes tell apart the lines of one colour."""
     dashes = {colours[name]: itertools.cycle(DASHES) for name in optimizers}
     return [
         {"color": colours[name], "linestyle": next(dashes[colours[name]])}
@@ -63,7 +84,7 @@ def line_styles(optimizers: Sequence[str], colours: Palette) -> list[dict[str, A
 
 
 def log_axis(axis: Axis, values: ArrayLike) -> None:
-    """If the values allow it, and with plain numbers also where they span less than a decade."""
+    """Make an axis logarithmic if the values allow it, and label it with plain numbers."""
     finite = np.asarray(values, float)
     finite = finite[np.isfinite(finite)]
     if not len(finite) or finite.min() <= 0:
@@ -82,18 +103,18 @@ def log_axis(axis: Axis, values: ArrayLike) -> None:
 
 
 def plain(text: str, width: int = 100) -> str:
-    """Between dollar signs, matplotlib would read mathematics."""
+    """Wrap a text and escape its dollar signs, between which matplotlib reads mathematics."""
     return textwrap.fill(text, width).replace("$", r"\$")
 
 
 def new_figure(title: str, panels: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(7, 1.4 + 2.2 * rows), layout="constrained")
+    figure = NotebookFigure(figsize=(7, 1.4 + 2.2 * rows), layout="constrained")
     figure.suptitle(plain(title), fontsize=9)
     return figure, list(figure.subplots(rows, panels, squeeze=False).flat)
 
 
 def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
-    """Below the axes, where it hides no data."""
+    """Put a legend below the axes, where it hides no data."""
     columns = max(min(100 // (max(map(len, labels)) + 8), len(labels)), 1)
     figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
     # matplotlib leaves out labels that start with an underscore.

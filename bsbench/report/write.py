@@ -3,63 +3,77 @@
 import base64
 import io
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
-import matplotlib
+import pandas as pd
 
 from bsbench.errors import InputError
 from bsbench.progress import note
-from bsbench.report.comparison import comparison_csv, comparison_sections
-from bsbench.report.contents import Plot, Section, closing_sections, problem_sections, task_sections
-from bsbench.report.formats import as_csv, as_latex, as_markdown, latex_text, markdown_text
-from bsbench.report.groups import make_tasks, task_settings
-from bsbench.report.load import Problem, Run, load_runs, provenance, without_copies
+from bsbench.report.claims import claims_sections
+from bsbench.report.comparison import compared_tasks
+from bsbench.report.comparison_tables import comparison_csv, comparison_sections
+from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, latex_text, markdown_text
 from bsbench.report.names import REGISTER, Names
-from bsbench.report.standings import Board, boards_of
-from bsbench.report.style import RC
-from bsbench.report.tables import summary_csv
-from bsbench.runs.comparison import Comparison, read_comparisons
-from bsbench.runs.outcome import text_table
+from bsbench.report.sections import Plot, Section
+from bsbench.report.style import palette, styled
+from bsbench.report.sweep import analyse
+from bsbench.report.sweep_tables import (
+    range_test_sections,
+    rates_sections,
+    summary_csv,
+    sweep_section,
+)
+from bsbench.report.wording import command_line, provenance
+from bsbench.runs.outcome import describe_result, text_table
+from bsbench.runs.table import Store, read_store
 
 MAX_FIGURES = 60  # each takes about half a second
 MANIFEST = ".report-files"
 
-Files = dict[str, bytes]
+type Files = dict[str, bytes]
+type Problems = list[list[str]]  # each is a run, its status and the detail
 
 
 def write_report(
     root: Path, out: Path, target: float | None = None, only_latest_comparison: bool = False
 ) -> str:
-    """Returns what to print: the main tables, any verdicts, and the page's path.
+    """Write the report, and return what to print: the main tables, any verdicts, and its path.
 
-    `only_latest_comparison` shortens that, and not the report.
+    `only_latest_comparison` shortens what is printed, and not the report.
     """
-    (runs, problems), names = load_runs(root), Names(out)
-    files: Files = {}
-    comparisons = []
-    for record, boards in _comparisons(root, runs, problems):
-        comparisons.append(comparison_sections(record, boards, names))
-        files.setdefault("comparison.csv", comparison_csv(boards).encode())
-    others, left_out = without_copies(_outside_comparisons(runs) if comparisons else runs)
-    problems += left_out
-    tasks = make_tasks(others)
-    results = [*itertools.chain(*comparisons), *task_sections(tasks, names, target)]
-    closing = closing_sections(tasks, others, names)
+    store, names = read_store(root), Names(out)
+    if store.runs.empty and not (store.damaged or store.records):
+        raise InputError(f"There are no runs in {root}. Name the output_dir of your runs.")
+    problems = [[name, "damaged", cause] for name, cause in store.damaged.items()]
+    compared, files = _comparisons(store, root, names, problems)
 
-    images, remarks = _draw(results + closing, problems)
-    sections = [*results, *problem_sections(problems), *closing]
-    files |= images | _table_files(sections)
-    files |= {"summary.csv": summary_csv(tasks).encode()} if tasks or not comparisons else {}
-    files[REGISTER] = names.serialised()
-    remarks.insert(
-        0, f"{len(runs)} runs. {provenance(runs)} Report by bsbench {version('bsbench')}."
+    runs = _sweep_runs(store, problems)
+    is_probe = runs.summary.map(lambda each: each.get("command") == "lr-range-test").astype(bool)
+    tasks = analyse(runs[~is_probe])
+    colours, of_tasks = palette(runs.optimizer), names.of_tasks(tasks)
+    swept = [sweep_section(task, of_tasks[task], names, colours, target) for task in tasks]
+    closing = [*range_test_sections(runs[is_probe], names), *rates_sections(tasks)]
+    closing += claims_sections(tasks)
+
+    images, remarks = _draw([*compared, *swept, *closing], problems)
+    table = Table("problems", "Runs that are in no mean", ["Run", "Status", "Detail"], problems)
+    sections = [
+        *compared,
+        *swept,
+        *([Section(table, printed=[table])] if problems else []),
+        *closing,
+    ]
+    files |= images | _table_files(sections) | {REGISTER: names.serialised()}
+    if tasks or not store.records:
+        files["summary.csv"] = summary_csv(tasks).encode()
+    made = (
+        f"{len(store.runs)} runs. {provenance(store.runs)} Report by bsbench {version('bsbench')}."
     )
     for template, name in ("page.html", "index.html"), ("page.md", "report.md"):
-        files[name] = _render(template, sections, remarks, files, bool(tasks)).encode()
+        files[name] = _render(template, sections, [made, *remarks], files, bool(tasks)).encode()
     _store(files, out)
 
     shown = sections[:1] if only_latest_comparison else sections
@@ -68,23 +82,41 @@ def write_report(
 
 
 def _comparisons(
-    root: Path, runs: Sequence[Run], problems: list[Problem]
-) -> list[tuple[Comparison, list[Board]]]:
-    """The latest first."""
-    by_path, found = {run.folder.path: run for run in runs}, []
-    for path, record in read_comparisons(root):
-        if isinstance(record, Comparison):
-            found.append((record, boards_of(record, path.parent, by_path)))
-        else:
-            problems.append(Problem(path.relative_to(root).as_posix(), "damaged", str(record)))
-    return sorted(found, key=lambda pair: pair[0].ended, reverse=True)
+    store: Store, root: Path, names: Names, problems: Problems
+) -> tuple[list[Section], Files]:
+    """Return the finished comparisons' sections, the latest first, and their CSV files."""
+    parts, files = [], {}
+    for folder, record in reversed(store.records):  # the oldest gets a name that two would share
+        if not record.ended:
+            advice = f"It has no verdict yet. To finish it: {command_line(record)}"
+            problems.append([f"comparison {record.name}", "unfinished", advice])
+            continue
+        tasks = compared_tasks(record, folder, store.runs)
+        parts.append(comparison_sections(record, tasks, names, folder.relative_to(root).parts))
+        own = f"{parts[-1][0].table.name}.csv"
+        files[own] = files["comparison.csv"] = comparison_csv(record, tasks).encode()
+    return list(itertools.chain(*reversed(parts))), files
 
 
-def _outside_comparisons(runs: Sequence[Run]) -> list[Run]:
-    """With any run of a comparison that shares a table with one of those."""
-    keys = {run: frozenset(task_settings(run).items()) for run in runs}
-    wanted = {keys[run] for run in runs if "purpose" not in run.summary}
-    return [run for run in runs if keys[run] in wanted]
+def _sweep_runs(store: Store, problems: Problems) -> pd.DataFrame:
+    """Return each run of a sweep once, and list the runs that are in no mean.
+
+    A comparison's run counts only on a task that a sweep has too, since that may have skipped it.
+    """
+    runs, kept = store.runs, dict[tuple, tuple]()
+    is_swept = runs.task.isin(runs.task[runs.role == ""])
+    if not store.records and (count := (~is_swept).sum()):
+        advice = "Run its `bsbench compare` again to get a verdict."
+        problems.append([f"{count} runs of a comparison", "unfinished", advice])
+    for run in runs[is_swept].itertuples():
+        key = run.summary.get("command"), run.seed, run.group
+        if run.status != "finished":
+            problems.append([run.run, run.status, describe_result(run.summary, True)])
+        if key not in kept or kept[key][0] != "finished":
+            kept[key] = run.status, run.run, run.Index
+        elif run.status == "finished":
+            problems.append([run.run, "duplicate", f"counted once, as {kept[key][1]}"])
+    return runs.loc[[index for _, _, index in kept.values()]]
 
 
 def _table_files(sections: Sequence[Section]) -> Files:
@@ -100,18 +132,17 @@ def _table_files(sections: Sequence[Section]) -> Files:
     return {name: text.encode() for name, text in texts.items()}
 
 
-def _draw(sections: Sequence[Section], problems: list[Problem]) -> tuple[Files, list[str]]:
+def _draw(sections: Sequence[Section], problems: Problems) -> tuple[Files, list[str]]:
     # Past the limit, every section gets its first figure before any gets a second.
     ranked = [(rank, plot) for section in sections for rank, plot in enumerate(section.plots)]
     plots = [plot for _, plot in sorted(ranked, key=lambda pair: pair[0])]
     files: Files = {}
-    with matplotlib.rc_context(RC), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with styled():
         for plot in plots[:MAX_FIGURES]:
             try:
                 files |= _images(plot)
             except (OSError, ValueError, LookupError, AttributeError) as error:
-                problems.append(Problem(f"figure {plot.name}", "damaged", f"not drawn: {error}"))
+                problems.append([f"figure {plot.name}", "damaged", f"not drawn: {error}"])
     if len(plots) <= MAX_FIGURES:
         return files, []
     remark = f"{MAX_FIGURES} of {len(plots)} figures are drawn. Report on a subfolder for the rest."
@@ -150,7 +181,7 @@ def _render(
 
 
 def _store(files: Files, out: Path) -> None:
-    """Also removes what an earlier report wrote here and this one does not, and nothing else."""
+    """Write the files, and remove those that only an earlier report wrote here."""
     manifest = out / MANIFEST
     try:
         earlier = set(manifest.read_text().splitlines()) if manifest.exists() else set()
@@ -162,7 +193,7 @@ def _store(files: Files, out: Path) -> None:
         for name, content in files.items():
             (out / name).parent.mkdir(exist_ok=True)
             (out / name).write_bytes(content)
-        for path in [*out.glob("tables/*"), *out.glob("figures/*")]:
+        for path in [*out.glob("tables/*"), *out.glob("figures/*"), *out.glob("*.csv")]:
             name = path.relative_to(out).as_posix()
             if name in earlier and name not in files:
                 path.unlink()

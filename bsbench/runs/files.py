@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bsbench.errors import RunError
+from bsbench.errors import WriteError
 
 Row = Mapping[str, Any]
 
@@ -33,7 +33,7 @@ def write_csv(path: Path, rows: Sequence[Row]) -> None:
 
 
 def append_csv(path: Path, columns: Sequence[str], row: Row) -> None:
-    """Not atomic, so only for files that a resumed run writes afresh from its checkpoint."""
+    """Append a row. This is not atomic, so a resumed run must write the file afresh."""
     with _named_on_failure(path), path.open("a", newline="") as file:
         file.write(_csv_text(columns, [row], header=False))
 
@@ -52,6 +52,6 @@ def _named_on_failure(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RunError(
+        raise WriteError(
             f"Cannot write {path}: {error.strerror}. Fix that, then run the same command to resume."
         ) from error

@@ -19,6 +19,7 @@ LOCK_WAIT_SECONDS = 1.0
 
 Summary = dict[str, Any]
 Row = dict[str, Any]  # of a CSV file
+Columns = dict[str, list[Any]]  # a whole CSV file
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,14 @@ class Metric:
 
     name: str  # its columns are train_NAME, val_NAME and test_NAME
     higher_is_better: bool
+
+    @property
+    def sign(self) -> int:
+        """Return the factor that makes a higher value the better one."""
+        return 1 if self.higher_is_better else -1
+
+    def column(self, split: str) -> str:
+        return f"{split}_{self.name}"
 
 
 class BusyError(Exception):
@@ -67,7 +76,7 @@ class RunFolder:
 
     @property
     def rerun(self) -> RunFolder:
-        """Where a forced run works until it can replace this one."""
+        """Return the folder where a forced run works until it can replace this one."""
         return RunFolder(self.path.with_name(self.path.name + RERUN_SUFFIX))
 
     @property
@@ -76,12 +85,12 @@ class RunFolder:
 
     @property
     def events(self) -> list[Path]:
-        """TensorBoard's."""
+        """Return TensorBoard's event files."""
         return sorted(self.path.glob("events.out.tfevents.*.bsbench"))
 
     @property
     def own_files(self) -> list[Path]:
-        """Those that we wrote, the summary last. Anything else here is the user's."""
+        """Return the files that we wrote, the summary last. Anything else here is the user's."""
         range_test = [self.range_test, self.range_trials, self.range_plot]
         logs = [*range_test, *self.events, self.metrics, self.simulations]
         return [
@@ -90,7 +99,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self, wait: float = LOCK_WAIT_SECONDS) -> Iterator[None]:
-        """The system frees the lock when its holder dies, however that happens."""
+        """Hold the run's lock, which the system frees however its holder dies."""
         lock = FileLock(self._lock_path)
         try:
             lock.acquire(timeout=wait)
@@ -123,7 +132,7 @@ class RunFolder:
 
 
 def find_runs(root: Path) -> list[RunFolder]:
-    """Every run at or below `root`, hidden folders aside."""
+    """Return every run at or below `root`, hidden folders aside."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Name the output_dir of your runs.")
     found, seen = [], set()

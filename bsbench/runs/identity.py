@@ -19,6 +19,7 @@ REVISIONS = {
     "bsadam": 1,
     "range_test": 3,
     "conjugate_gradient": 1,
+    "closure": 2,
 }
 
 # Beside the settings, these decide a run's numbers. They are known once a job is on its machine,
@@ -28,7 +29,9 @@ FACTS = {
     **dict.fromkeys(["revision", "study_revision", "cuda_revision", "lstm_revision"], Role.TASK),
     **dict.fromkeys(["accelerator", "world_size", "optimizer_code"], Role.METHOD),
     **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
-    **dict.fromkeys(["conjugate_gradient_revision", "block_revision"], Role.METHOD),
+    **dict.fromkeys(
+        ["conjugate_gradient_revision", "block_revision", "closure_revision"], Role.METHOD
+    ),
 }
 
 UNUSED_BY_RANGE_TEST = ("optimizer.", "scheduler", "simulations")
@@ -37,7 +40,7 @@ Facts = dict[str, Any]
 
 
 def revisions(job: Job, accelerator: str | None) -> dict[str, int]:
-    """Of the parts that this run uses, as its summary has them."""
+    """Return the revisions of the parts that this run uses, as its summary has them."""
     config, command = job.config, job.command
     uses = {
         "study": isinstance(config.dataset, TableData),
@@ -47,27 +50,22 @@ def revisions(job: Job, accelerator: str | None) -> dict[str, int]:
         "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
         "range_test": config.range_test is not None,
         "conjugate_gradient": isinstance(config.optimizer, CgConfig),
+        "closure": getattr(config.optimizer, "closure", False),
     }
     used = {f"{part}_revision": REVISIONS[part] for part in uses if uses[part]}
     return {"revision": REVISIONS["shared"]} | used
 
 
 def run_name(job: Job, facts: Facts) -> str:
-    """However a file was read, the data's fingerprint tells what came of it."""
+    """Return the folder's name. How a file was read shows only in the data's fingerprint."""
     config = job.config.plain()
     for key in config["dataset"]:
         if role_of(f"dataset.{key}") is Role.READING:
             config["dataset"][key] = default_of(f"dataset.{key}")
-    return _name(job, deciding_settings(config), facts)
+    return name_of(job, deciding_settings(config), facts)
 
 
-def format_1_name(job: Job, facts: Facts) -> str:
-    """Those went by the very bytes of a user's code, and by how a file was read."""
-    by_bytes = {k: facts.get(k.replace("_code", "_source"), v) for k, v in facts.items()}
-    return _name(job, deciding_settings(job.config.plain()), by_bytes)
-
-
-def _name(job: Job, settings: Settings, facts: Facts) -> str:
+def name_of(job: Job, settings: Settings, facts: Facts) -> str:
     config = job.config
     what = [config.optimizer.name, *_rates(config)]
     if job.command == "lr-range-test":

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bsbench.errors import RunError
+from bsbench.errors import Failure, RunError
 from bsbench.runs.folder import RESULT_STATUSES, Row, Summary
 from bsbench.runs.reader import read_runs
 
@@ -17,13 +17,20 @@ class Outcome:
     status: str
     folder: str = ""
     summary: Summary = field(default_factory=dict)
-    error: str = ""
-    bad_input: bool = False
+    failure: Failure | None = None
     is_tuning: bool = False  # the user asked for a validation split
 
     @property
+    def error(self) -> str:
+        return self.failure.message if self.failure else ""
+
+    @property
+    def is_bad_input(self) -> bool:
+        return self.failure is not None and self.failure.kind == "bad input"
+
+    @property
     def ok(self) -> bool:
-        """That Bsadam cannot learn a task is a result, unless bounds are all that was asked for."""
+        """Return whether it has a result. Finding no bounds is one, unless they were the aim."""
         wants_bounds = self.summary.get("command") == "lr-range-test"
         has_result = self.status == "skipped" or self.status in RESULT_STATUSES
         return has_result and (not wants_bounds or "max_lr" in self.summary)
@@ -58,7 +65,7 @@ def describe_result(summary: Summary, is_tuning: bool = False) -> str:
 
 
 def describe_scores(row: Row, metric: str, is_tuning: bool) -> str:
-    """Whoever is tuning is shown no test score to be tempted by."""
+    """Return the held-out scores in words. Whoever is tuning is shown no test score."""
     splits = [split for split in ("val", "test") if f"{split}_{metric}" in row]
     return ", ".join(
         f"{split} {metric} {_score(metric, row[f'{split}_{metric}'])}"
@@ -75,7 +82,7 @@ def _score(metric: str, value: float | None) -> str:
 
 
 def list_runs(root: Path) -> str:
-    """`bsbench runs`"""
+    """Return the table that `bsbench runs` prints."""
     rows = []
     for name, run in read_runs(root):
         if isinstance(run, RunError):

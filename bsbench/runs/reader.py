@@ -11,17 +11,16 @@ from typing import Any
 import yaml
 
 from bsbench.errors import RunError
-from bsbench.runs.folder import FORMAT, RESULT_STATUSES, Metric, RunFolder, Summary, find_runs
+from bsbench.runs.folder import FORMAT, RESULT_STATUSES, Columns, RunFolder, Summary, find_runs
+from bsbench.runs.migrate import lift_metrics, lift_run
 
 REMEDY = "Run its command again to restore it."
 CONFIG_KEYS = ("dataset", "model", "optimizer", "trainer", "seed", "simulations", "force")
 NETWORK_COLUMNS = ("simulation", "fold", "evaluations", "status", "cpu_seconds")
 
-Columns = dict[str, list[Any]]
-
 
 class DamagedError(RunError):
-    """A file that the run's checkpoint can restore."""
+    """A file is damaged, and the run's checkpoint can restore it."""
 
     def __init__(self, path: Path, problem: str) -> None:
         super().__init__(f"{path.name} {problem}. {REMEDY}")
@@ -39,15 +38,9 @@ class StoredRun:
     metrics: Columns  # empty for a run that is unfinished, and may be writing them
     networks: Columns  # a finished cross-validation's simulations.csv
 
-    @property
-    def metric(self) -> Metric | None:
-        """Unknown until a run has built its model."""
-        name = self.summary.get("metric")
-        return Metric(name, self.summary["higher_is_better"]) if name else None
-
 
 def read_summary(folder: RunFolder) -> Summary:
-    """As it is stored. Empty if the run has not started."""
+    """Return the summary as it is stored, which is empty if the run has not started."""
     try:
         summary = json.loads(folder.summary.read_bytes())
         stored_format, _ = int(summary["format"]), summary["status"]
@@ -67,7 +60,7 @@ def has_result(folder: RunFolder) -> bool:
 
 
 def read_run(folder: RunFolder) -> StoredRun:
-    """Or a RunError that says what is wrong with it, and what to do."""
+    """Read a run, or raise a RunError that says what is wrong with it and what to do."""
     summary = read_summary(folder)
     if not summary:
         raise DamagedError(folder.summary, "is missing")
@@ -76,23 +69,21 @@ def read_run(folder: RunFolder) -> StoredRun:
         status = "died" if summary["status"] == "running" else summary["status"]
     else:
         status = summary["status"]
-    config = _read_config(folder.config)
+    summary, config = lift_run(summary, _read_config(folder.config))
     metrics: Columns = {}
     networks: Columns = {}
-    if summary["format"] == 1:
-        summary = _summary_of_format_1(summary, config)
     if status == "finished" and summary.get("command") != "lr-range-test":
         needed = ("epoch", "seconds", "gradient_passes")
         metrics = read_table(folder.metrics, needed, summary.get("metrics_rows"))
         if config["dataset"].get("folds"):
             networks = read_table(folder.simulations, NETWORK_COLUMNS, summary.get("networks"))
-    if metrics and "step" not in metrics:
-        _add_steps(metrics, summary, config)
-    return StoredRun(folder, status, summary, config, metrics, networks)
+    return StoredRun(
+        folder, status, summary, config, lift_metrics(metrics, summary, config), networks
+    )
 
 
 def read_runs(root: Path) -> Iterator[tuple[str, StoredRun | RunError]]:
-    """Every run at or below a folder by its name there, or what is wrong with it."""
+    """Yield every run at or below a folder by its name there, or what is wrong with it."""
     for folder in find_runs(root):
         name = folder.path.name if folder.path == root else folder.path.relative_to(root).as_posix()
         try:
@@ -101,15 +92,10 @@ def read_runs(root: Path) -> Iterator[tuple[str, StoredRun | RunError]]:
             yield name, error
 
 
-def read_log_so_far(run: StoredRun) -> Columns:
-    """The whole rows of metrics.csv, also for a run that is unfinished or has diverged."""
-    if run.metrics or not run.folder.metrics.exists():
-        return run.metrics
-    text = run.folder.metrics.read_text("utf-8", "replace")
-    metrics = _parse(run.folder.metrics, text[: text.rfind("\n") + 1])
-    if metrics and "step" not in metrics:
-        _add_steps(metrics, run.summary, run.config)
-    return metrics
+def read_log_so_far(folder: RunFolder, summary: Summary, config: dict[str, Any]) -> Columns:
+    """Return the whole rows of metrics.csv, also for a run that is unfinished or has diverged."""
+    text = folder.metrics.read_text("utf-8-sig", "replace") if folder.metrics.exists() else ""
+    return lift_metrics(_parse(folder.metrics, text[: text.rfind("\n") + 1]), summary, config)
 
 
 def read_table(path: Path, needed: tuple[str, ...], rows: int | None) -> Columns:
@@ -144,31 +130,3 @@ def _read_config(path: Path) -> dict[str, Any]:
     if not is_whole or not all(isinstance(config[key], dict) for key in CONFIG_KEYS[:4]):
         raise DamagedError(path, "is not a whole config")
     return config
-
-
-def _summary_of_format_1(summary: Summary, config: dict[str, Any]) -> Summary:
-    """It knew two metrics, a row per epoch, and one revision of each part."""
-    is_text = "window" in config["dataset"]
-    added: Summary = {
-        "metric": "perplexity" if is_text else "accuracy",
-        "higher_is_better": not is_text,
-    }
-    added |= {"metrics_rows": summary["epoch"]} if "epoch" in summary else {}
-    added |= {"range_test_revision": 1} if config.get("range_test") else {}
-    is_ours = not any("_target_" in config[group] for group in ("model", "optimizer"))
-    added |= {"block_revision": 1} if config["dataset"].get("folds") and is_ours else {}
-    return added | summary
-
-
-def _add_steps(metrics: Columns, summary: Summary, config: dict[str, Any]) -> None:
-    """Format 1 did not count them. On minibatches of a table, they differ from fold to fold."""
-    batch_size, window = config["trainer"]["batch_size"], config["dataset"].get("window")
-    if "c1" in config["optimizer"] or batch_size is None:
-        per_epoch = 1.0
-    elif "train_rows" not in summary:
-        per_epoch = math.nan
-    elif window:
-        per_epoch = math.ceil(math.ceil((summary["train_rows"] - 1) / batch_size) / window)
-    else:
-        per_epoch = math.ceil(summary["train_rows"] / batch_size)
-    metrics["step"] = [epoch * per_epoch for epoch in metrics["epoch"]]

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import yaml
 
+from bsbench.errors import Failure
 from bsbench.runs.files import append_csv, write_atomically, write_csv
 from bsbench.runs.folder import FORMAT, Row, RunFolder, Summary
 from bsbench.runs.reader import has_result, read_summary
@@ -34,25 +35,25 @@ class RunWriter:
             path.unlink()
 
     def begin(self, config: dict[str, Any], **facts: Any) -> None:
-        """Whatever an earlier start had found is recorded again from the checkpoint."""
+        """Write the config and a new summary. The checkpoint has what an earlier start found."""
         self.folder.path.mkdir(exist_ok=True)
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
         write_atomically(self.folder.config, yaml.dump(config, Dumper=dumper, sort_keys=False))
         self.save(status="running", error=None, **facts)
 
     def start_from(self, other: RunFolder) -> None:
-        """With its checkpoint, and the range test that this holds the result of."""
+        """Copy another run's checkpoint, and the range test that belongs to it."""
         self.folder.path.mkdir(exist_ok=True)
         for path in other.range_test, other.range_trials, other.range_plot, other.checkpoint:
             if path.exists():
                 write_atomically(self.folder.path / path.name, path.read_bytes())
 
     def take_over(self) -> None:
-        """From the process that began the run, or that died in it."""
+        """Go on from the summary of the process that began the run, or that died in it."""
         self.summary = read_summary(self.folder)
 
     def record(self, **facts: Any) -> None:
-        """For the summary, when it is next saved."""
+        """Add facts to the summary, which is written when it is next saved."""
         self.summary |= facts
 
     def log(self, row: Row) -> None:
@@ -106,11 +107,14 @@ class RunWriter:
             self.loggers.pop().close()
 
 
-def mark_unfinished(folder: RunFolder, status: str, error: str | None) -> None:
+def mark_unfinished(folder: RunFolder, failure: Failure | None) -> None:
     writer = RunWriter(folder)
     writer.take_over()
     if writer.summary.get("status") == "running":
-        writer.save(status=status, error=error)
+        if failure:
+            writer.save(status="failed", error=failure.message, failure=failure.kind)
+        else:
+            writer.save(status="interrupted")
 
 
 def adopt_finished_rerun(folder: RunFolder) -> bool:

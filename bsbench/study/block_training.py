@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bsbench.config.schema import CgConfig, Config, FirstOrder, UciData
+from bsbench.config.schema import CgConfig, Config, UciData
 from bsbench.data.folds import Fold
 from bsbench.optim import Bsadam
 from bsbench.optim.descent import STATIONARY_NORM
@@ -25,9 +25,9 @@ from bsbench.study.block import Block, Rows
 from bsbench.study.block_metrics import BlockMetrics
 from bsbench.study.compiled_descent import Descents
 from bsbench.study.curve import Curve, Results
+from bsbench.training import optimizer_spec
 from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.loop import diagnostics, endings, state_bytes
-from bsbench.training.optimizers import elementwise_optimizer
 from bsbench.training.schedules import Budget, build_scheduler
 
 RATE_SAMPLE_SIZE = 2000  # epochs are short here, and there are thousands of them
@@ -168,9 +168,8 @@ class Steps(BlockTraining):
 
     def _set_up(self, saved: State | None) -> None:
         config = self.config
-        assert isinstance(config.optimizer, FirstOrder)
         self.budget = Budget.of(config.trainer, batch_count(config, self.block.folds[0]))
-        self.optimizer = elementwise_optimizer(config.optimizer, [self.weights], self.budget)
+        self.optimizer = optimizer_spec(config).build_on([self.weights], self.budget)
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         if isinstance(self.optimizer, Bsadam):
             self.optimizer.rate_sample_size = RATE_SAMPLE_SIZE

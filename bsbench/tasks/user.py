@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -17,7 +17,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset, default_collate
 
+from bsbench.caches import per_command
 from bsbench.config.schema import Config, CustomTask
+from bsbench.custom import notebook
 from bsbench.custom.build import custom_task
 from bsbench.custom.fingerprint import code_facts
 from bsbench.custom.opened_files import with_files_read
@@ -76,7 +78,7 @@ class Loaded:
         return statistics.median(seconds) > SLOW_TO_LOAD
 
 
-@lru_cache(maxsize=4)
+@partial(per_command, most=4)
 def load(settings: str) -> Loaded:
     config = CustomTask.model_validate_json(settings)
     load_target("task._target_", config.target)
@@ -112,8 +114,9 @@ def _identity(settings: str) -> tuple[str, str]:
     return load(settings).fingerprint, code_facts("task", [target], [])["task_code"]
 
 
-def _rebuild(settings: str, identity: tuple[str, str]) -> Fetcher | None:
+def _rebuild(settings: str, identity: tuple[str, str], definitions: dict) -> Fetcher | None:
     """Build a task's data again in a worker. The user's files may have been edited meanwhile."""
+    notebook.defined.update(definitions)
     with suppress(Exception):  # on failure, the run's own process loads the batches
         if _identity(settings) == identity:
             return load(settings).fetcher
@@ -132,7 +135,7 @@ class UserTask(Task):
             workers = (
                 min(torch.get_num_threads(), MAX_WORKERS) if self.loaded.is_slow_to_load else 0
             )
-        rebuild = partial(_rebuild, settings, _identity(settings))
+        rebuild = partial(_rebuild, settings, _identity(settings), dict(notebook.defined))
         self.loaders = Loaders(self.loaded.fetcher, device, workers, rebuild)
 
     @property

@@ -24,7 +24,7 @@ RELIABLE_STEPS = 1000
 def run_range_test(
     task: Task, seed: int, world: World, saved: State, save: Callable[[State], None]
 ) -> RangeTest:
-    """The leader calls `save` now and then. Given that as `saved`, it goes on from there."""
+    """Run the range test, or resume it from `saved`, which is what the leader last gave `save`."""
     config, settings = task.config, task.config.range_test
     assert settings is not None
     if settings.steps < RELIABLE_STEPS and world.is_leader:
@@ -60,7 +60,7 @@ def run_range_test(
 
 
 def conclusion(found: RangeTest, config: Config) -> dict[str, Any]:
-    """What the summary says of a range test: its cost, and the bounds or why there are none."""
+    """Return the range test's cost for the summary, with the bounds or why there are none."""
     assert config.range_test is not None
     cost = {"range_test_steps": found.steps, "range_test_seconds": found.seconds}
     try:
@@ -75,7 +75,7 @@ def conclusion(found: RangeTest, config: Config) -> dict[str, Any]:
 
 
 def with_bounds(config: Config, found: dict[str, Any]) -> tuple[Config, dict[str, float]]:
-    """The config to train with, and its bounds if it has any."""
+    """Return the config to train with, and its bounds if it has any."""
     if not isinstance(config.optimizer, BsadamConfig):
         return config, {}
     bounds = {key: found.get(key, getattr(config.optimizer, key)) for key in ("min_lr", "max_lr")}

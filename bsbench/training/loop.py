@@ -13,6 +13,7 @@ from torch import Tensor
 from bsbench.config.schema import Config
 from bsbench.errors import InputError
 from bsbench.runs.folder import Row
+from bsbench.runs.migrate import lift_checkpoint
 from bsbench.tasks.base import Task
 from bsbench.training.checkpoint import State
 from bsbench.training.methods import build_method
@@ -34,7 +35,7 @@ class Training:
         self.history: list[Row] = []
         self.stop_reason: str | None = None
         if "model" in saved:
-            self._restore(saved)
+            self._restore(lift_checkpoint(saved, self.budget.steps_per_epoch))
 
     def run(self) -> Iterator[Row | None]:
         """Yields after every step: its row of metrics.csv, if it has one. `state` is then whole."""
@@ -85,17 +86,17 @@ class Training:
             if wanted[name]:
                 scores |= {f"{name}_{k}": v for k, v in self.objective.evaluate(split).items()}
         losses = {key: value for key, value in scores.items() if key.partition("_")[2] == "loss"}
-        row = self._place(self.step) | losses | scores
+        row = self._position(self.step) | losses | scores
         row |= {key: value for key, value in trained.items() if key not in scores}
         self.optimizer_bytes = max(self.optimizer_bytes, state_bytes(self.method.optimizer))
         return row | diagnostics(self.method.optimizer, taken=row)
 
-    def _place(self, step: int) -> Row:
+    def _position(self, step: int) -> Row:
         epochs, rest = divmod(step, self.budget.steps_per_epoch)
         return {"epoch": step / self.budget.steps_per_epoch if rest else epochs, "step": step}
 
     def state(self) -> State:
-        """Every rank must call it. A run that has ended drops the optimizer's state."""
+        """Return a checkpoint, with no optimizer once the run has ended. Every rank calls it."""
         started = time.perf_counter()
         optimizer_seconds = self.method.stopwatch.read()  # this waits for a GPU to finish its steps
         self.seconds += time.perf_counter() - started
@@ -110,14 +111,6 @@ class Training:
         return state | ({} if self.stop_reason else self.method.state_dict())
 
     def _restore(self, saved: State) -> None:
-        if "step" not in saved:  # format 1, which saved between epochs
-            rows, length = saved["history"], self.budget.steps_per_epoch
-            saved = saved | {
-                "history": [self._place(row["epoch"] * length) | row for row in rows],
-                "step": (len(rows) + (saved["stop_reason"] == "diverged")) * length,
-                "start_loss": rows[0]["train_loss"] if rows else 1.0,
-                "costs": [0.0, 0.0, 0],
-            }
         self.objective.model.load_state_dict(saved["model"])
         self.history, self.step = saved["history"], saved["step"]
         self.stop_reason, self.method.start_loss = saved["stop_reason"], saved["start_loss"]
@@ -134,7 +127,7 @@ def endings(
     of_method: Mapping[str, Any],
     is_last: bool,
 ) -> dict[str, Any]:
-    """Whether each reason to stop holds, for one network or many. The first that does counts."""
+    """Return whether each reason to stop holds, for one network or many. The first one counts."""
     is_sane = np.less(np.abs(loss), DIVERGED_FACTOR * np.maximum(np.abs(start_loss), 1))
     return {
         "diverged": ~(is_sane & np.isfinite(grad_norm)) | of_method.get("diverged", False),
@@ -145,7 +138,7 @@ def endings(
 
 
 def diagnostics(optimizer: Any, taken: Mapping[str, Any]) -> Row:
-    """An optimizer's own columns. None replaces one of ours, or starts like a formula."""
+    """Return an optimizer's own columns. None replaces one of ours, or starts like a formula."""
     if not callable(getattr(optimizer, "diagnostics", None)):
         return {}
     numbers, row = optimizer.diagnostics(), {}
@@ -163,7 +156,7 @@ def diagnostics(optimizer: Any, taken: Mapping[str, Any]) -> Row:
 
 
 def state_bytes(optimizer: torch.optim.Optimizer) -> int:
-    """Of the tensors in its state, each counted once, without the weights themselves."""
+    """Return the size of an optimizer's tensors, each counted once, without the weights."""
     sizes: dict[int, int] = {}
     waiting: list[Any] = [optimizer.state_dict()]
     while waiting:

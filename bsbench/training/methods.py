@@ -10,19 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from bsbench import interrupts
-from bsbench.config.schema import CgConfig, Config, Custom, MuonConfig
+from bsbench.config.schema import CgConfig, Config
 from bsbench.custom.targets import signature_of
 from bsbench.errors import InputError
-from bsbench.optim import ConjugateGradient
 from bsbench.runs.folder import Row
 from bsbench.seeds import CPU, aside, derive_seed, seed_all
 from bsbench.tasks.base import Batch, Sums, Task
 from bsbench.tasks.streaming import to_device
+from bsbench.training import optimizer_spec
 from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
 from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.objective import Objective, Tally
-from bsbench.training.optimizers import build_optimizer
 from bsbench.training.schedules import Budget, build_scheduler, is_schedule_free
 from bsbench.training.world import World
 
@@ -45,19 +44,19 @@ class Method(Protocol):
     start_loss: float  # at the first weights
 
     def step(self, number: int) -> str | None:
-        """Counted from 0. Returns why it cannot go on, if it cannot."""
+        """Take a step, counted from 0, and return why training cannot go on, if it cannot."""
 
     def pause(self, evaluation: int) -> Row:
         """Get ready to be evaluated. Returns the `train_` columns, and those on the steps."""
 
     def state_dict(self) -> State:
-        """Every rank must call it."""
+        """Return what a checkpoint needs. Every rank must call this."""
 
     def load_state_dict(self, state: State) -> None: ...
 
 
 def build_method(task: Task, config: Config, seed: int, world: World) -> Method:
-    if isinstance(config.optimizer, CgConfig):
+    if optimizer_spec(config).is_full_batch:
         return WholeSetMethod(Objective(task, seed, world, by_batch=False), config, seed)
     return MinibatchMethod(Objective(task, seed, world), config, seed)
 
@@ -67,7 +66,8 @@ class MinibatchMethod:
         self.objective, self.world, self.seed = objective, objective.world, seed
         steps_per_epoch = objective.train_split.batch_count(objective.batch_size)
         self.budget = Budget.of(config.trainer, steps_per_epoch)
-        self.optimizer = build_optimizer(config, objective.parameters, self.budget)
+        spec = optimizer_spec(config)
+        self.optimizer = spec.build(objective.parameters, self.budget)
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         self.stopwatch = Stopwatch(self.world.device)
 
@@ -79,8 +79,8 @@ class MinibatchMethod:
         self.has_modes = is_schedule_free(self.optimizer)
         device = self.world.device
         self.check_every = 1 if device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
-        may_need_it = isinstance(config.optimizer, MuonConfig | Custom)
-        self.widening = ProductsInFloat32() if may_need_it and lacks_bfloat16(device) else None
+        is_slow = spec.may_use_bfloat16 and lacks_bfloat16(device)
+        self.widening = ProductsInFloat32() if is_slow else None
 
         self.start_loss, self.evaluations = math.nan, 0
         self.batches: Iterator[Batch] | None = None
@@ -150,7 +150,7 @@ class MinibatchMethod:
         return measured
 
     def _with_advice(self, error: Exception) -> Exception:
-        """For what a signature does not tell, and a first step does."""
+        """Turn an error in the first step into advice, for needs that a signature does not tell."""
         text = f"{type(error).__name__} {error}".lower()
         for key, (signs, need) in FIRST_STEP_ADVICE.items():
             is_unset = getattr(self.settings, key, None) is False
@@ -159,28 +159,47 @@ class MinibatchMethod:
         return error
 
     def _step_with_closure(self, batch: Batch) -> tuple[Sums, Tensor]:
-        """Returns what was measured before the weights moved."""
+        """Return what was measured before the weights moved."""
         rewind, measured = self.objective.rewinder(), []
+        ahead: list[tuple[Tensor, Tensor, Tensor | None]] = []  # weights, copies and gradients
 
-        def closure() -> Any:
-            self.stopwatch.stop()
+        def evaluate() -> None:
             rewind()
             with torch.enable_grad():
                 measured.append(self._gradient(batch))
+
+        def closure() -> Any:
+            nonlocal ahead
+            self.stopwatch.stop()
+            # At the same weights it is the same gradient, which must not be paid for twice.
+            if ahead and all(torch.equal(weight, old) for weight, old, _ in ahead):
+                for weight, _, gradient in ahead:
+                    weight.grad = gradient
+            else:
+                evaluate()
+            ahead = []
             # The whole batch's loss, so that all ranks take the same decisions.
             loss = self.world.add_up(measured[-1][0]["loss"].clone()) / batch.targets
             self.stopwatch.start()
             return loss
 
+        if not self.insists_on_closure:  # such an optimizer may count on a gradient being there
+            evaluate()
+            ahead = [
+                (
+                    weight,
+                    weight.detach().clone(),
+                    None if weight.grad is None else weight.grad.clone(),
+                )
+                for weight in self.objective.weights
+            ]
         self.stopwatch.start()
-        if not self.insists_on_closure:
-            closure()  # such an optimizer may count on a gradient being there
         self.optimizer.step(closure)
         self.stopwatch.stop()
         return measured[0]
 
     def _refresh_statistics(self, evaluation: int) -> None:
-        """BatchNorm's running statistics belong to the weights that were trained at."""
+        """Measure BatchNorm's running statistics again, at the weights that are evaluated."""
         objective = self.objective
         if not any(
             isinstance(m, nn.modules.batchnorm._BatchNorm) for m in objective.model.modules()
@@ -209,8 +228,8 @@ class MinibatchMethod:
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
         self.evaluations = state["evaluations"]
-        self.widening = self.widening if state.get("widens") else None
-        if "ranks" in state:  # format 1 saved between epochs, where none of this is needed
+        self.widening = self.widening if state["widens"] else None
+        if state["ranks"]:
             targets, self.steps_tallied, norms = state["tallied"]
             self.resumed = state["ranks"][self.world.rank]
             self.tally.add(self.resumed["sums"], targets)
@@ -225,9 +244,7 @@ class WholeSetMethod:
         self.max_passes = settings.max_passes or math.inf
         self.seed, self.budget = derive_seed(seed, "chunks"), Budget.of(config.trainer, 1)
         _switch_dropout_off(objective.model)
-        self.optimizer: Any = ConjugateGradient(
-            objective.weights, settings.name, settings.c1, settings.c2, settings.descent_weight
-        )
+        self.optimizer: Any = optimizer_spec(config).build(objective.parameters, self.budget)
         self.stopwatch, self.start_loss = Stopwatch(objective.world.device), math.nan
         self.latest: Row = {}  # of the last evaluation
         self.settled: Row = {}  # of the last point that was accepted
@@ -264,7 +281,7 @@ class WholeSetMethod:
         }
 
     def value(self) -> float:
-        """The mean loss plus weight decay. Its gradient is left in the weights."""
+        """Return the mean loss plus weight decay, and leave its gradient in the weights."""
         objective, world = self.objective, self.objective.world
         split, tally = objective.train_split, Tally(world)
         objective.model.train()
@@ -302,7 +319,7 @@ class WholeSetMethod:
 
 
 def _switch_dropout_off(model: nn.Module) -> None:
-    """Without leaving training mode, which BatchNorm and cuDNN's LSTM need."""
+    """Stop dropout without leaving training mode, which BatchNorm and cuDNN's LSTM need."""
     for module in model.modules():
         if isinstance(module, nn.modules.dropout._DropoutNd):
             module.p = 0.0

@@ -1,21 +1,20 @@
-"""Building a first-order optimizer: one of ours, or the user's with what it asks for."""
+"""All that bsbench knows of an optimizer is in its `OptimizerSpec`. These are the built-in ones."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+import math
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from torch import Tensor, optim
 
-from bsbench.config.schema import BsadamConfig, Config, CustomOptimizer, FirstOrder, MuonConfig
-from bsbench.custom.optimizer import OptimizerCall
-from bsbench.errors import InputError
-from bsbench.optim import Bsadam
+from bsbench.config.schema import Config, Job
+from bsbench.optim import Bsadam, ConjugateGradient
 from bsbench.optim.matrix_split import MatrixSplit
 from bsbench.training.parameters import Parameters, decay_groups
 from bsbench.training.schedules import Budget
 
-# Per baseline: torch's class, and the devices on which it has a fused kernel.
-BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
+# Each has torch's class, and the devices on which that has a fused kernel.
+TORCH_CLASSES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
     "sgd": (optim.SGD, ("cpu", "cuda")),
     "sgdm": (optim.SGD, ("cpu", "cuda")),
     "nesterov": (partial(optim.SGD, nesterov=True), ("cpu", "cuda")),
@@ -26,85 +25,122 @@ BASELINES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]] = {
     "adamw": (optim.AdamW, ("cpu", "cuda")),
 }
 
+type Point = dict[str, Any]  # some of an optimizer's settings, by name
 
-def build_optimizer(config: Config, parameters: Parameters, budget: Budget) -> optim.Optimizer:
-    settings = config.optimizer
-    if isinstance(settings, CustomOptimizer):
-        return _users(settings, parameters, budget)
-    assert isinstance(settings, FirstOrder)
-    if isinstance(settings, MuonConfig):
+
+class OptimizerSpec:
+    """How an optimizer is built, tuned, scheduled, charged and described.
+
+    This class serves torch's own optimizers. The others change what is different for them.
+    """
+
+    is_full_batch = False  # whether a step takes the gradient of the whole training set
+    may_use_bfloat16 = False
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.settings: Any = config.optimizer
+        self.name: str = self.settings.name
+
+    @cached_property
+    def rate(self) -> str | None:
+        """Return the name of the setting that is its learning rate, if it has one."""
+        return "lr" if self.defaults.get("lr") else None
+
+    @cached_property
+    def defaults(self) -> Point:
+        """Return the values that a search starts from."""
+        return self.settings.model_dump()
+
+    @cached_property
+    def space(self) -> dict[str, list]:
+        """Return the settings to tune beside the rate, each with its values."""
+        return self.defaults.get("search", {})
+
+    @property
+    def description(self) -> str:
+        """Return a sentence for a paper's methods, if a comparison treats it unlike the others."""
+        return ""
+
+    def settings_at(self, point: Point, epochs: float) -> Point:
+        """Return the settings for a point of the search, on a budget of so many epochs."""
+        return point
+
+    def with_schedule(self, job: Job) -> Job:
+        """Return a job with the schedule that this optimizer takes."""
+        return job
+
+    def build(self, parameters: Parameters, budget: Budget) -> optim.Optimizer:
+        return self.build_on(parameters.weights, budget)
+
+    def build_on(self, weights: list[Tensor], budget: Budget) -> optim.Optimizer:
+        """Build it on bare weights, which suits one that treats every element alike."""
+        build, fused_on = TORCH_CLASSES[self.name]
+        fused = {"fused": True} if weights[0].device.type in fused_on else {}
+        return build(decay_groups(weights, self.settings), **self.settings.arguments, **fused)
+
+    def _with_adamw(
+        self, for_matrices: Callable, parameters: Parameters, **adamw: Any
+    ) -> optim.Optimizer:
+        """Give all but the hidden matrices to AdamW, at the same rate and decay."""
+        hidden, rest = parameters.hidden_and_rest()
+
+        def for_rest(first: optim.Optimizer) -> optim.Optimizer | None:
+            if not rest:
+                return None
+            shared = {key: first.param_groups[0].get(key, 0.0) for key in ("lr", "weight_decay")}
+            fused = rest[0].device.type in TORCH_CLASSES["adamw"][1] or None
+            return optim.AdamW(decay_groups(rest, self.settings), **shared, **adamw, fused=fused)
+
+        return MatrixSplit(hidden, for_matrices, for_rest)
+
+
+class MuonSpec(OptimizerSpec):
+    may_use_bfloat16 = True
+
+    def build(self, parameters: Parameters, budget: Budget) -> optim.Optimizer:
+        settings = self.settings
         options = settings.model_dump(include={"lr", "momentum", "weight_decay"})
         muon = partial(optim.Muon, **options, adjust_lr_fn="match_rms_adamw")
-        return _split(muon, parameters, settings, betas=tuple(settings.betas), eps=settings.eps)
-    return elementwise_optimizer(settings, parameters.weights, budget)
+        return self._with_adamw(muon, parameters, betas=tuple(settings.betas), eps=settings.eps)
 
 
-def elementwise_optimizer(
-    settings: FirstOrder, weights: list[Tensor], budget: Budget
-) -> optim.Optimizer:
-    groups = decay_groups(weights, settings)
-    if isinstance(settings, BsadamConfig):
-        return Bsadam(groups, **settings.arguments, **budget.cycle)
-    build, fused_on = BASELINES[settings.name]  # type: ignore[attr-defined]
-    fused = {"fused": True} if weights[0].device.type in fused_on else {}
-    return build(groups, **settings.arguments, **fused)
+class BsadamSpec(OptimizerSpec):
+    rate = "max_lr"
+
+    @property
+    def description(self) -> str:
+        start = "" if self.settings.max_lr else ", which started from its range test"
+        return (
+            f"The rate of {self.name} is max_lr{start}, with min_lr following; its bounds take "
+            "the place of a schedule."
+        )
+
+    def settings_at(self, point: Point, epochs: float) -> Point:
+        if not self.settings.max_lr:
+            return point
+        ratio = self.settings.min_lr / self.settings.max_lr
+        return point | {"min_lr": float(f"{point['max_lr'] * ratio:.3g}")}
+
+    def build_on(self, weights: list[Tensor], budget: Budget) -> optim.Optimizer:
+        groups = decay_groups(weights, self.settings)
+        return Bsadam(groups, **self.settings.arguments, **budget.cycle)
 
 
-def _split(
-    for_matrices: Callable, parameters: Parameters, settings: Any, **adamw: Any
-) -> optim.Optimizer:
-    """AdamW takes all but the hidden matrices, at the same rate and decay."""
-    hidden, rest = parameters.hidden_and_rest()
+class ConjugateGradientSpec(OptimizerSpec):
+    is_full_batch = True
 
-    def for_rest(first: optim.Optimizer) -> optim.Optimizer | None:
-        if not rest:
-            return None
-        shared = {key: first.param_groups[0].get(key, 0.0) for key in ("lr", "weight_decay")}
-        fused = rest[0].device.type in BASELINES["adamw"][1] or None
-        return optim.AdamW(decay_groups(rest, settings), **shared, **adamw, fused=fused)
+    @property
+    def description(self) -> str:
+        return (
+            f"{self.name} had nothing to tune. It ran on the whole training set, without "
+            "augmentation or clipping, with its budget counted in the gradients of examples."
+        )
 
-    return MatrixSplit(hidden, for_matrices, for_rest)
+    def settings_at(self, point: Point, epochs: float) -> Point:
+        return point | {"max_passes": math.ceil(epochs)}
 
-
-def _users(settings: CustomOptimizer, parameters: Parameters, budget: Budget) -> optim.Optimizer:
-    """The first way of giving it the weights that it does not refuse."""
-    call = OptimizerCall(settings)
-    build = partial(call.build, parameters.model, budget.steps)
-
-    def ways() -> Iterator[Callable[[], optim.Optimizer]]:
-        if not settings.matrices_only:
-            if not call.wants_names:
-                yield lambda: build(decay_groups(parameters.weights, settings))
-            yield lambda: build(decay_groups(parameters.named, settings))
-        if call.wants_weights:
-            yield lambda: _split(build, parameters, settings)
-            # Many implementations of Muon want its matrices marked so.
-            yield lambda: _split(
-                lambda w: build([{"params": w, "use_muon": True}]), parameters, settings
-            )
-
-    refusals: list[Exception] = []
-    for way in ways():
-        try:
-            return _with_names(way(), parameters)
-        except (
-            ValueError,
-            TypeError,
-            LookupError,
-            AssertionError,
-            RuntimeError,
-            InputError,
-        ) as error:
-            refusals.append(error)
-    raise refusals[0]
-
-
-def _with_names(optimizer: optim.Optimizer, parameters: Parameters) -> optim.Optimizer:
-    """Where torch keeps them. Given as pairs from the start, they would break plainer classes."""
-    names = {id(weight): name for name, weight in parameters.named}
-    if isinstance(optimizer, MatrixSplit):
-        names |= {id(matrix): names[id(weight)] for weight, matrix in optimizer.pairs}
-    for group in optimizer.param_groups:
-        if all(id(weight) in names for weight in group["params"]):
-            group.setdefault("param_names", [names[id(weight)] for weight in group["params"]])
-    return optimizer
+    def build(self, parameters: Parameters, budget: Budget) -> optim.Optimizer:
+        settings = self.settings
+        options = settings.name, settings.c1, settings.c2, settings.descent_weight
+        return ConjugateGradient(parameters.weights, *options)

@@ -31,7 +31,7 @@ class Budget:
 
     @property
     def cycle(self) -> dict[str, Any]:
-        """Bsadam's arguments: how long it runs, and for how many steps its bounds hold."""
+        """Return Bsadam's arguments: how long it runs, and for how many steps its bounds hold."""
         by_epoch = (self.epochs or 0) >= MIN_EPOCHS_FOR_HELD_BOUNDS
         return {
             "total_steps": self.steps,
@@ -42,7 +42,7 @@ class Budget:
 def build_scheduler(
     config: Config, optimizer: optim.Optimizer, budget: Budget
 ) -> optim.lr_scheduler.LRScheduler | None:
-    """It is stepped after every batch."""
+    """Return a scheduler that is to be stepped after every batch."""
     schedule = config.scheduler
     if schedule is None:
         return None
@@ -58,12 +58,12 @@ def has_rate(optimizer: optim.Optimizer) -> bool:
 
 
 def is_schedule_free(optimizer: Any) -> bool:
-    """Such an optimizer, or class, trains at one point and is evaluated at another."""
+    """Return whether an optimizer, or its class, trains at other weights than it is scored at."""
     return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
 
 
 def rate_factor(schedule: AnySchedule, step: int, budget: Budget) -> float:
-    """What `optimizer.lr` is multiplied by at a step, counted from 0."""
+    """Return what `optimizer.lr` is multiplied by at a step, counted from 0."""
     factor, left = 1.0, 1 - step / budget.steps
     if isinstance(schedule, StepSchedule):
         unit = budget.steps_per_epoch if budget.epochs else 1

@@ -1,10 +1,13 @@
 """What a user's optimizer can ask for."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from support import assert_same_run, runs_in
+
+from bsbench.config import compose
 
 MINE = """
 import torch
@@ -164,3 +167,21 @@ def test_an_optimizer_for_sparse_gradients_gets_them(bench, toy_ptb):
     line = "dataset=ptb model=mine.bigram +model.sparse=true optimizer=torch.optim.SparseAdam"
     losses = bench.train(f"{line} trainer.epochs=2").metrics.test_loss
     assert losses[1] < losses[0]
+
+
+def test_an_optional_closure_is_charged_only_the_gradients_that_it_uses(bench):
+    line = "optimizer=torch.optim.AdamW trainer.epochs=2"
+    assert_same_run(bench.train(f"{line} optimizer.closure=true"), bench.train(line))
+    sam = f"{THEIRS}.SAM +optimizer.base_optimizer=torch.optim.SGD optimizer.lr=0.1"
+    assert (
+        bench.train(f"{sam} optimizer.closure=true trainer.epochs=2").summary["gradient_passes"]
+        == 4
+    )
+
+
+def test_a_new_built_in_optimizer_is_one_config_file(bench, monkeypatch):
+    shutil.copytree(compose.CONF, "conf")
+    monkeypatch.setattr(compose, "CONF", Path("conf").absolute())
+    Path("conf/optimizer/radam.yaml").write_text("_target_: torch.optim.RAdam\nlr: 0.01\n")
+    summary = bench.train("--config-dir . optimizer=radam trainer.epochs=9").summary
+    assert summary["optimizer"] == "radam" and summary["test_accuracy"] > 0.8

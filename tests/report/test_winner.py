@@ -1,14 +1,10 @@
 """No verdict that the data does not support."""
 
 import numpy as np
-import pandas as pd
 import pytest
-from invented import REPORT, invent, invent_study, summary, table
+from invented import REPORT, invent, invent_study, summary, table, table_of_runs
 
-from bsbench.report.groups import make_tasks
-from bsbench.report.load import Run
-from bsbench.report.winner import conclusion
-from bsbench.runs.folder import Metric
+from bsbench.report.judge import judge
 
 GOOD, BAD = [0.90, 0.91, 0.92], [0.50, 0.52, 0.51]
 TUNING = "dataset.val_fraction=0.1"
@@ -23,16 +19,9 @@ def verdict(bench):
 
 @pytest.mark.parametrize("seeds, rows, accuracy", [(3, 360, 0.97), (3, 30, 0.9), (5, 10_000, 0.98)])
 def test_identical_optimizers_seldom_give_a_winner(seeds, rows, accuracy):
-    def run(name, seed):
-        log = pd.DataFrame({"test_accuracy": [random.binomial(rows, accuracy) / rows]})
-        settings = {"dataset.name": "d", "model.name": "m", "optimizer.name": name}
-        facts, metric = {"rows": rows, "test_rows": rows}, Metric("accuracy", True)
-        return Run("", "finished", seed, facts, settings, {}, metric, log, None, None)
-
-    random, wins = np.random.default_rng(0), 0
-    for _ in range(1000):
-        [task] = make_tasks([run(name, seed) for name in "ab" for seed in range(seeds)])
-        wins += conclusion(task).winner is not None
+    scores = np.random.default_rng(0).binomial(rows, accuracy, (1000, 2, seeds)) / rows
+    runs = table_of_runs([dict(zip("ab", pair, strict=True)) for pair in scores], test_rows=rows)
+    wins = judge(runs, "a", corrected=False).verdict.isin(["better", "worse"]).sum()
     assert wins <= 50 + 14 * (rows > 1000)  # where no floor helps, the simulation's own noise
 
 

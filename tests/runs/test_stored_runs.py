@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import ROOT, Run, runs_in
 
+import bsbench
 from bsbench.custom import fingerprint
 from bsbench.runs import identity
 
@@ -103,3 +104,15 @@ def test_a_stored_comparison_is_reported_and_not_run_again(bench, monkeypatch):
         ours = pd.read_csv("comparison/report/comparison.csv")
         pd.testing.assert_frame_equal(ours[list(theirs)], theirs)
     assert [run.summary for run in runs_in("comparison")] == summaries
+
+
+def test_a_stored_comparison_opens_whole_and_is_kept_beside_another(bench):
+    shutil.copytree(STORED / "format2", ".", dirs_exist_ok=True)
+    other = "compare.trials=1 compare.seeds=1 trainer.steps=2 output_dir=comparison"
+    assert bench(f"compare {RECORDS['format2']['comparison']} {other}").status == 0
+    stored, theirs = (
+        bsbench.load_comparison("comparison", "digits-mlp"),
+        pd.read_csv("comparison.csv"),
+    )
+    pd.testing.assert_frame_equal(stored.table[list(theirs)], theirs)
+    assert len(stored.figure("rates").axes[0].lines) > 2 and "4 tuning runs" in stored.methods

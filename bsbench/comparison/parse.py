@@ -1,9 +1,10 @@
-"""Turning the command line of `bsbench compare` into its tasks, each with every optimizer."""
+"""Turns the overrides of `bsbench compare` into a `ComparisonSpec`."""
 
 import itertools
+import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,30 @@ from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from bsbench.comparison.spec import Candidate, ComparisonSpec, TaskSpec
 from bsbench.config.compose import Composer
 from bsbench.config.plan import MAX_JOBS, Grid, asked_for, launcher_of
-from bsbench.config.schema import CustomOptimizer, Job, Rules
+from bsbench.config.schema import CustomOptimizer, Job
 from bsbench.config.validate import validate, validate_rules
 from bsbench.errors import InputError, suggest
+lazy from bsbench.training.users_optimizer import UsersSpec
 
 DEFAULT_SUITE = "offline"
 DEFAULTS = "scheduler=cosine hydra/launcher=joblib"
 NAMES_A_TASK = ("dataset", "model", "task")
-OF_THE_COMMAND = ("optimizer", "output_dir", "compare.trials", "compare.seeds", "compare.baseline")
+OF_THE_COMMAND = (
+    "optimizer",
+    "output_dir",
+    "compare.trials",
+    "compare.seeds",
+    "compare.baseline",
+    "compare.name",
+)
+WARM_UP_KEYS = {"scheduler.warmup_steps", "scheduler.warmup_epochs"}
+INSTEAD_OF_A_LIST = {
+    "seed": " Set compare.seeds.",
+    **dict.fromkeys(["optimizer.lr", "optimizer.max_lr"], " It is tuned for you."),
+}
 REFUSED = {
     "experiment": "Name a suite, or one task.",
     "simulations": "Set compare.seeds.",
@@ -30,34 +45,7 @@ REFUSED = {
 }
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """An optimizer on a task, before any tuning."""
-
-    listed_as: str
-    settings: dict[str, Any]  # composed, and not yet checked
-    given: frozenset[str]  # the keys that the user or the suite has set
-    follows_recipe: bool  # in its weight decay
-    job: Job
-
-
-@dataclass(frozen=True)
-class SuiteTask:
-    name: str
-    rules: Rules
-    candidates: list[Candidate]
-
-
-@dataclass(frozen=True)
-class Request:
-    name: str
-    command: list[str]  # its arguments, as they were typed
-    tasks: list[SuiteTask]
-    baseline: int  # its place among the optimizers
-    launcher: dict[str, Any]
-
-
-def read_request(composer: Composer, words: Sequence[str]) -> Request:
+def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec:
     asked = asked_for(composer, words)
     optimizers = list(dict.fromkeys(asked.pop("optimizer", [])))
     if len(optimizers) < 2:
@@ -65,8 +53,7 @@ def read_request(composer: Composer, words: Sequence[str]) -> Request:
     suite = asked.pop("suite", [])
     for key, values in (asked | {"suite": suite}).items():
         if len(values) > 1 and key.partition(".")[0] not in (*NAMES_A_TASK, "trainer"):
-            advice = " Set compare.seeds." * (key == "seed")
-            advice += " It is tuned for you." * (key in ("optimizer.lr", "optimizer.max_lr"))
+            advice = INSTEAD_OF_A_LIST.get(key, "")
             raise InputError(f"{key} takes one value in a comparison.{advice}")
 
     if suite or not asked.keys() & NAMES_A_TASK:
@@ -86,18 +73,21 @@ def read_request(composer: Composer, words: Sequence[str]) -> Request:
     if len({task.name for task in tasks}) < len(tasks):
         raise InputError("A task is listed twice.")
 
+    first = tasks[0].candidates
+    names = {each: each for each in first}
+    names |= zip((_value(composer, word) for word in optimizers), first, strict=True)
+    baseline = tasks[0].rules.baseline or ("adamw" if "adamw" in names else list(first)[-1])
+    if baseline not in names:
+        raise InputError(f"compare.baseline={baseline} is not listed. {suggest(baseline, names)}")
+    # What was swept, such as trainer.steps=40, names a task and not the comparison.
+    name = name or ", ".join(dict.fromkeys(re.split(r" \S+=", task.name)[0] for task in tasks))
     flags = ["--config-dir", str(composer.config_dir)] if composer.config_dir else []
-    return Request(
-        name or ", ".join(task.name for task in tasks),
-        [*flags, *words],
-        tasks,
-        _baseline(tasks[0]),
-        launcher_of(composer, tasks[0].candidates[0].job),
-    )
+    launcher = launcher_of(composer, first[names[baseline]].job)
+    return ComparisonSpec(name, tasks, names[baseline], launcher, [*flags, *words])
 
 
 def _of_suite(composer: Composer, name: str, asked: Grid) -> tuple[str, dict[str, Grid]]:
-    """Its lines under the command line. Naming a data set or a model picks those that have it."""
+    """Return a suite's name and tasks. Naming a data set or a model picks those that have it."""
     shared, tasks = _read_suite(composer, name)
     picks = {key: asked[key] for key in NAMES_A_TASK if key in asked}
     rest = {key: values for key, values in asked.items() if key not in picks}
@@ -139,7 +129,7 @@ def _read_suite(composer: Composer, name: str) -> tuple[Grid, dict[str, Grid]]:
 
 def _task(
     composer: Composer, title: str, swept: list[str], line: dict[str, str], optimizers: list[str]
-) -> SuiteTask:
+) -> TaskSpec:
     for key in sorted(line.keys() & REFUSED.keys()):
         raise InputError(f"{key} does not apply to a comparison. {REFUSED[key]}")
     line = {key: words[0] for key, words in asked_for(composer, DEFAULTS.split()).items()} | line
@@ -154,22 +144,32 @@ def _task(
         users = (o for o in optimizers if _taken(composer, o, {key: "+"}))
         composer.settings([*line.values(), next(users, optimizers[0]), own[key]])  # for its advice
         raise InputError(f"None of these optimizers takes {own[key]}.")
-    candidates = _with_distinct_names(
-        [
-            _candidate(composer, line | {"optimizer": optimizer} | theirs)
-            for optimizer, theirs in zip(optimizers, taken, strict=True)
-        ]
-    )
+    checked = validate_rules(rules)
+    lines = [
+        line | {"optimizer": word} | theirs for word, theirs in zip(optimizers, taken, strict=True)
+    ]
+    composed = [composer.settings(list(each.values()))[0] for each in lines]
+    names, candidates = [settings["optimizer"]["name"] for settings in composed], {}
+    for own_line, settings in zip(lines, composed, strict=True):
+        optimizer = settings["optimizer"]
+        name = optimizer["name"]
+        if names.count(name) > 1:  # so each goes by what it was listed as
+            name = _value(composer, own_line["optimizer"])
+        if "_target_" in optimizer:
+            optimizer["name"] = name
+        candidates[name] = _candidate(composer, own_line, settings)
     if not title:
-        config = candidates[0].job.config
+        config = next(iter(candidates.values())).job.config
         data = Path(getattr(config.dataset, "path", None) or config.labels["dataset"]).stem
         title = "-".join(filter(None, [data, config.labels["model"]]))
         swept = [w for w in swept if w.partition("=")[0] not in (*NAMES_A_TASK, "dataset.path")]
-    return SuiteTask(" ".join([title, *swept]), validate_rules(rules), candidates)
+    return TaskSpec(
+        " ".join([title, *swept]), candidates, checked, bool(WARM_UP_KEYS & line.keys())
+    )
 
 
 def _taken(composer: Composer, optimizer: str, overrides: dict[str, str]) -> dict[str, str]:
-    """Those for a setting that it has. One with a plus is an argument of the user's class."""
+    """Return the overrides that suit an optimizer. One with a plus is for the user's classes."""
     if not overrides:
         return {}
     keys = set(composer.compose([optimizer]).optimizer)
@@ -183,36 +183,27 @@ def _taken(composer: Composer, optimizer: str, overrides: dict[str, str]) -> dic
     return taken
 
 
-def _candidate(composer: Composer, line: dict[str, str]) -> Candidate:
+def _candidate(composer: Composer, line: dict[str, str], settings: dict[str, Any]) -> Candidate:
     overrides = list(line.values())
-    settings, _ = composer.settings(overrides)
     if "folds" in settings["dataset"]:
         settings["dataset"]["folds"] = settings["trainer"]["error_goal"] = None
+    if "_target_" in settings["optimizer"]:
+        _keep_own_decay(composer, overrides, settings)
     job = Job("train", validate(settings, "train"), overrides, names_scheduler=False)
     if _value(composer, line["hydra/launcher"]) not in ("joblib", "basic"):
         job = replace(job, resources=launcher_of(composer, job))
+    given = {key.removeprefix("optimizer.") for key in line if key.startswith("optimizer.")}
+    return Candidate(job, settings, frozenset(k for k in given if f"search.{k}" not in given))
+
+
+def _keep_own_decay(composer: Composer, overrides: list[str], settings: dict[str, Any]) -> None:
+    """Start a user's class from its own weight decay, as the recipe's may be of the other kind."""
     marked, _ = composer.settings([*overrides, "recipe.weight_decay=-1"])
-    follows = marked["optimizer"]["weight_decay"] == -1
-    return Candidate(_value(composer, line["optimizer"]), settings, frozenset(line), follows, job)
-
-
-def _with_distinct_names(candidates: list[Candidate]) -> list[Candidate]:
-    names = [candidate.settings["optimizer"]["name"] for candidate in candidates]
-    for name, candidate in zip(names, candidates, strict=True):
-        if names.count(name) > 1 and "_target_" in candidate.settings["optimizer"]:
-            candidate.settings["optimizer"]["name"] = candidate.listed_as
-    return candidates
-
-
-def _baseline(task: SuiteTask) -> int:
-    places = {c.settings["optimizer"]["name"]: n for n, c in enumerate(task.candidates)}
-    places |= {candidate.listed_as: n for n, candidate in enumerate(task.candidates)}
-    wanted = task.rules.baseline
-    if wanted is None:
-        return places.get("adamw", len(task.candidates) - 1)
-    if wanted not in places:
-        raise InputError(f"compare.baseline={wanted} is not listed. {suggest(wanted, places)}")
-    return places[wanted]
+    if marked["optimizer"]["weight_decay"] == -1:  # nobody has set another
+        spec = UsersSpec(validate(settings, "train"))
+        own = spec.own_defaults.get("weight_decay")
+        if own or "weight_decay" not in spec.signature.accepted:
+            settings["optimizer"]["weight_decay"] = own
 
 
 def _value(composer: Composer, word: str) -> str:

@@ -1,22 +1,18 @@
-import itertools
 import math
 
 import pytest
 
-from bsbench.compare.search import Result, Search
+from bsbench.comparison.search import Result, Search
 
 
 def run(score, start=1e-3, trials=8, lists=None, learnt=lambda score: True, **others):
-    search = Search({"lr": start, **others}, "lr", lists or {})
-    points, tried = search.trials(), []
-    point = next(points)
-    try:
-        while len(tried) < trials:
-            tried.append(point)
-            point = points.send(Result(score(**point), learnt(score(**point))))
-    except StopIteration:
-        pass
-    return search, tried
+    tried = []
+    while True:
+        search = Search({"lr": start, **others}, "lr", lists or {})
+        point = search.next_trial([Result(score(**p), learnt(score(**p))) for p in tried])
+        if point is None or len(tried) == trials:
+            return search, tried
+        tried.append(point)
 
 
 def bowl(best, cliff=30):
@@ -80,6 +76,6 @@ def test_a_default_outside_its_list_is_put_in_its_place():
 
 
 def test_without_a_rate_only_the_lists_are_searched():
-    points = Search({"a": 1}, None, {"a": [1, 2]}).trials()
-    assert [next(points), points.send(Result(1))] == [{"a": 1}, {"a": 2}]
-    assert not list(itertools.islice(Search({}, None, {}).trials(), 1))
+    points = [Search({"a": 1}, None, {"a": [1, 2]}).next_trial(r) for r in ([], [Result(1)])]
+    assert points == [{"a": 1}, {"a": 2}]
+    assert Search({}, None, {}).next_trial([]) is None

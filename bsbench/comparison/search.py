@@ -1,7 +1,7 @@
 """Choosing an optimizer's settings, one trial at a time, with no range from the user.
 
 The next trial depends on the earlier ones' results alone, so a search resumes by being replayed.
-A rate's place is counted in half-decades from its default.
+A rate's position is counted in half-decades from its default.
 """
 
 import math
@@ -23,7 +23,7 @@ class Result(NamedTuple):
 
 
 class Search:
-    """Send `trials()` the result of each point that it yields."""
+    """One search for an optimizer's settings. `next_trial` replays it as far as it has got."""
 
     def __init__(self, start: Point, rate: str | None, lists: Mapping[str, Sequence]) -> None:
         """`start` has a value for each of `lists`, and for `rate`, which is a setting's name."""
@@ -33,11 +33,22 @@ class Search:
         self.is_bracketed = rate is None
         self._results: dict[str, Result] = {}
         self._visited = {name: {self.lists[name].index(start[name])} for name in lists}
-        self._place = 0.0  # of the best rate
+        self._position = 0.0  # of the best rate
         self._gaps = {1: 0.0, -1: 0.0}  # from it to the nearest worse one above, and below
         self._beyond = {1: math.inf, -1: math.inf}  # the scores of those two
 
-    def trials(self) -> Generator[Point, Result]:
+    def next_trial(self, results: Sequence[Result]) -> Point | None:
+        """Return the point to try after these results, or None if nothing is left to try."""
+        points = self._trials()
+        try:
+            point = next(points)
+            for result in results:
+                point = points.send(result)
+        except StopIteration:
+            return None
+        return point
+
+    def _trials(self) -> Generator[Point, Result]:
         if self.rate:
             yield from self._bracket()
         elif self.lists:
@@ -65,41 +76,43 @@ class Search:
             self.best, self.best_score = point, result.score
         return result
 
-    def _at(self, place: float) -> Point:
+    def _at(self, position: float) -> Point:
         assert self.rate
         rate = self.start[self.rate]
-        return self.best | {self.rate: float(f"{rate * 10 ** (place / 2):.3g}") if place else rate}
+        return self.best | {
+            self.rate: float(f"{rate * 10 ** (position / 2):.3g}") if position else rate
+        }
 
     def _bracket(self) -> Generator[Point, Result]:
-        results, place = dict[int, Result](), 0
+        results, position = dict[int, Result](), 0
         while True:
-            results[place] = yield from self._try(self._at(place))
-            best = min(results, key=lambda place: results[place].score)
+            results[position] = yield from self._try(self._at(position))
+            best = min(results, key=lambda position: results[position].score)
             if (side := _open_side(results, best)) is None:
                 break
-            stride = min(1 + sum(side * place > 0 for place in results), MAX_STRIDE)
-            place = side * (max(side * place for place in results) + stride)
-        self.is_bracketed, self._place = True, best
+            stride = min(1 + sum(side * position > 0 for position in results), MAX_STRIDE)
+            position = side * (max(side * position for position in results) + stride)
+        self.is_bracketed, self._position = True, best
         for side in self._gaps:
             self._gaps[side] = gap = min(d for p in results if (d := side * (p - best)) > 0)
             self._beyond[side] = results[best + side * gap].score
 
     def _halve(self) -> Generator[Point, Result]:
-        """The wider of the two gaps, or else the one towards the better neighbour."""
+        """Halve the wider of the two gaps, or else the one towards the better neighbour."""
         side = max(self._gaps, key=lambda side: (self._gaps[side], -self._beyond[side]))
         gap, before = self._gaps[side], self.best_score
         if gap <= LEAST_GAP:
             return
-        step = gap // 2 or gap / 2  # whole places first, so that searches meet on one grid
-        result = yield from self._try(self._at(self._place + side * step))
+        step = gap // 2 or gap / 2  # whole positions first, so that searches meet on one grid
+        result = yield from self._try(self._at(self._position + side * step))
         if result.score < before:
-            self._place += side * step
+            self._position += side * step
             self._gaps[side], self._gaps[-side], self._beyond[-side] = gap - step, step, before
         else:
             self._gaps[side], self._beyond[side] = step, result.score
 
     def _move(self, name: str) -> Generator[Point, Result]:
-        """Along its list while that helps, towards the end that has more untried values."""
+        """Move a setting along its list while that helps, towards the more untried values."""
         values, visited = self.lists[name], self._visited[name]
         here = values.index(self.best[name])
         ways = [range(here + 1, len(values)), range(here - 1, -1, -1)]
@@ -115,7 +128,7 @@ class Search:
 
 
 def _open_side(results: Mapping[int, Result], best: int) -> int | None:
-    """1 if a better rate may lie above all that were tried, and -1 if below."""
+    """Return 1 if a better rate may lie above all that were tried, and -1 if below."""
     score, has_learnt = results[best]
     if math.isinf(score):
         return -1

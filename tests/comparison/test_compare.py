@@ -1,16 +1,21 @@
+import itertools
 import json
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
 from scipy import stats
 from support import ROOT, runs_in, wait_until
 
-from bsbench.compare.rounds import Rounds
+import bsbench
+from bsbench.comparison.parse import parse_comparison
+from bsbench.comparison.protocol import next_jobs
 from bsbench.config.compose import Composer
-from bsbench.config.suite import read_request
+from bsbench.errors import Failure, InputError
+from bsbench.launch import executors
 from bsbench.report import write
 
 MINE = """
@@ -78,6 +83,10 @@ class Brittle(Plain):
     def step(self):
         assert self.defaults["lr"] < 0.5, "too much"
         super().step()
+
+class Wolfe(torch.optim.SGD):
+    def __init__(self, params, lr=0.1, c1=0.5):
+        super().__init__(params, lr)
 
 class Rateless(torch.optim.Optimizer):
     def __init__(self, params):
@@ -268,22 +277,138 @@ def test_own_suite_and_search_lists(compare, bench):
     assert list(pd.read_csv(report / "summary.csv").optimizer) == ["adam"]
 
     record = json.loads(Path("results/runs/comparison-own.json").read_text())
-    Path("results/runs", record["contests"][0]["entries"][0]["finals"][0], "metrics.csv").unlink()
+    final = next(run["run"] for run in record["runs"] if run["purpose"] == "final")
+    Path("results/runs", final, "metrics.csv").unlink()
     assert "is missing or unfinished" in bench("report").out
 
 
+QUICK = "compare.trials=1 compare.seeds=1"
+
+
+def stored_files():
+    return {path.name: path.read_bytes() for path in Path("results/runs/report/tables").iterdir()}
+
+
+def test_an_ablation_or_another_budget_replaces_nothing(compare):
+    main = f"optimizer=sgdm,adamw {DIGITS} {QUICK}"
+    compare(f"{main} compare.seeds=2")
+    before = stored_files()
+    others = "compare.seeds=2 optimizer.momentum=0.5", "compare.seeds=2 trainer.steps=9", ""
+    for other in (*others, "compare.name=mine", "compare.seeds=2 optimizer=adam,adamw", *others):
+        compare(f"{main} {other}")
+        assert stored_files().items() >= before.items()
+    names = {path.stem.removeprefix("comparison-") for path in Path("results/runs").glob("*.json")}
+    assert names == {"digits-mlp", "mine", *(f"digits-mlp-{n}" for n in (2, 3, 4))} | {
+        "digits-mlp-5"
+    }
+    assert "momentum" not in bsbench.load_comparison(name="digits-mlp-2").table
+
+    compare(f"{main} compare.seeds=3 optimizer=sgdm,adamw,sgd")  # all that it had, and more
+    latest = bsbench.load_comparison()
+    assert (latest.name, len(latest.table)) == ("digits-mlp", 3)
+    with pytest.raises(InputError, match="Did you mean mine"):
+        bsbench.load_comparison(name="mien")
+
+
+def test_each_swept_task_names_its_own_files(compare):
+    swept = "trainer.batch_size=16,128 model.hidden=[32],[128] trainer.steps=4"
+    compare(f"optimizer=sgdm,adamw dataset=digits {swept} {QUICK}")
+    files = stored_files()
+    for size, width in itertools.product([16, 128], [32, 128]):
+        name = f"comparison-digits-mlp-digits-mlp-trainer-batch-size-{size}-model-hidden-{width}"
+        assert f"batch_size={size} model.hidden=[{width}]" in files[f"{name}.tex"].decode()
+
+
+def test_an_interrupted_comparison_gets_no_verdict(compare, bench, monkeypatch):
+    def interrupt(line):
+        def run_or_stop(job, *rest):
+            if job.config.seed == 5:
+                raise KeyboardInterrupt
+            return run_job(job, *rest)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(executors, "run_job", run_or_stop)
+            bench(f"compare {line} {HERE}")
+        return bench("report").out
+
+    line, run_job = f"optimizer=sgd,adamw {DIGITS} compare.trials=1", executors.run_job
+    out = interrupt(line)
+    assert "unfinished" in out and "bsbench compare optimizer=sgd,adamw" in out
+    assert not re.search("ahead|winner|accuracy", out)
+    with pytest.raises(InputError, match="unfinished"):
+        bsbench.load_comparison()
+
+    next(Path("results/runs").glob("*.json")).unlink()  # as an earlier release left it
+    assert "runs of a comparison  unfinished" in bench("report").out
+    compare(line)
+    assert "sgd against tuned adamw" in interrupt(f"{line} compare.trials=2")  # the first result
+
+
+def test_an_argument_called_c1_is_not_conjugate_gradient(compare):
+    compare(f"optimizer=mine.Wolfe,mpr+,adamw +optimizer.c1=0.1 {DIGITS} {QUICK}")
+    methods = bsbench.load_comparison().methods
+    assert "mpr+ had nothing to tune" in methods and "Wolfe had nothing" not in methods
+    wolfe, _, adamw = bsbench.load_comparison().figure("losses").axes[0].lines
+    assert list(wolfe.get_xdata()) == list(adamw.get_xdata()) == pytest.approx([10, 20])
+
+
+def test_the_latest_final_runs_can_be_told_from_all_others(compare, write_code):
+    line = f"optimizer=mine.Plain,adamw {DIGITS} compare.speedup=true compare.seeds=2"
+    compare(f"{line} compare.trials=1")
+    write_code(mine=MINE.replace("momentum=push", "momentum=push + 0.5"))
+    table = compare(f"{line} compare.trials=3")
+    runs = bsbench.load_runs()
+    assert set(runs.role) == {"trial", "final", "budget"}
+    finals = runs.query("latest and role == 'final'").groupby("optimizer").test_accuracy
+    assert finals.size().to_dict() == {"Plain": 2, "adamw": 2}
+    assert finals.mean().to_dict() == pytest.approx(table["mean"].to_dict())
+
+
+def test_next_jobs_depends_on_the_runs_alone():
+    spec = request_for(f"optimizer=sgdm,adamw {DIGITS} compare.trials=2 compare.seeds=2")
+    sgdm, adamw = runs = list(next_jobs(spec, []).values())
+    assert not next_jobs(spec, runs)  # both are under way
+
+    def next_of_sgdm():
+        return [(run.purpose, run.seed, run.point["lr"]) for run in next_jobs(spec, runs).values()]
+
+    sgdm.summary = {"status": "finished", "val_loss": 1.0, "start_loss": 2.0}
+    adamw.summary, adamw.failure = {}, Failure("crash", "")
+    assert next_of_sgdm() == next_of_sgdm() == [("trial", 0, 0.316)]
+    runs += next_jobs(spec, runs).values()
+    runs[-1].summary, runs[-1].failure = {}, Failure("crash", "Out of memory, in other words")
+    assert next_of_sgdm() == [("final", 1, 0.1), ("final", 2, 0.1)]
+    runs[-1].failure = Failure("out of memory", "")
+    assert not next_of_sgdm()
+
+
+@pytest.mark.parametrize("loss, shares", [(4.5, set()), (np.inf, set()), (3.9, {4}), (6.1, {0.25})])
+def test_far_budgets_are_run_only_where_they_can_tell_something(loss, shares):
+    spec = request_for(
+        f"optimizer=sgdm,adamw {DIGITS} {QUICK} compare.seeds=3 compare.speedup=true"
+    )
+    runs = []
+    while jobs := next_jobs(spec, runs):
+        for run in jobs.values():
+            is_rival = (run.optimizer, run.purpose) == ("sgdm", "final")
+            score = loss if is_rival else 5 - np.log2(run.share) + run.seed / 100
+            run.summary = {"status": "finished", "val_loss": score}
+            runs.append(run)
+    assert {run.share for run in runs} == {0.5, 1, 2} | shares
+
+
 def request_for(line):
-    return read_request(Composer(), line.split())
+    return parse_comparison(Composer(), line.split())
 
 
 def test_tasks_names_and_baselines():
     request = request_for("optimizer=mine.Copy,other.Copy,adamw,sgd dataset=digits,iris")
     assert [task.name for task in request.tasks] == ["digits-mlp", "iris-mlp"]
-    names = [entry.name for entry in Rounds(request).record.contests[0].entries]
-    assert names == ["mine.Copy", "other.Copy", "adamw", "sgd"] and request.baseline == 2
-    assert request_for("optimizer=mine.Copy,adamw compare.baseline=Copy").baseline == 0
+    names = list(request.tasks[0].candidates)
+    assert names == ["mine.Copy", "other.Copy", "adamw", "sgd"] and request.baseline == "adamw"
+    assert request_for("optimizer=mine.Copy,adamw compare.baseline=Copy").baseline == "Copy"
     [task] = request_for("optimizer=sgd,adam suite=small model=cnn trainer.epochs=1").tasks
-    trainer = task.candidates[0].job.config.trainer
+    trainer = task.candidates["sgd"].job.config.trainer
     assert (trainer.epochs, trainer.steps, trainer.eval_every) == (1, None, None)
 
 
@@ -301,6 +426,7 @@ def test_our_suites_compose(path):
         ("suite=offline model=cnn", "no task with model=cnn"),
         ("compare.trails=3", "Did you mean compare.trials"),
         ("compare.seeds=0", "compare.seeds=0 is not valid"),
+        ("compare.name=../up", "at most 40 letters"),
         ("compare.baseline=muon", "is not listed"),
         ("seed=1,2", "compare.seeds"),
         ("optimizer.lr=0.1,1", "tuned for you"),

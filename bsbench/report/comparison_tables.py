@@ -1,0 +1,207 @@
+"""A comparison's sections of the report: the answer first, then each task, then the methods."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from bsbench.report import cells, comparison_figures, figures
+from bsbench.report.comparison import ComparedTask
+from bsbench.report.formats import Cells, Table, as_csv
+from bsbench.report.labels import assignment
+from bsbench.report.names import Names, slug
+from bsbench.report.scores import significant
+from bsbench.report.sections import Plot, Section
+from bsbench.report.style import Palette, palette
+from bsbench.report.wording import bracket, caveats, factor, methods, verdict_lines
+from bsbench.runs.comparison import Record
+
+MARKS = {"better": " ▲", "worse": " ▼"}
+MAX_OPTIMIZER_COLUMNS = 4  # more would not fit a page
+DETECTABLE = "Smallest detectable difference"
+
+
+def comparison_sections(
+    record: Record, tasks: list[ComparedTask], names: Names, subfolder: tuple[str, ...]
+) -> list[Section]:
+    owner = ("comparison", record.name, *subfolder)
+    name = names.of(slug(f"comparison-{record.name}"), owner)
+    colours, plots = palette(tasks[0].record.optimizers), []
+    if any(any(task.rows.in_steps) for task in tasks):
+        caption = "Speed-ups over the baseline, with 95% intervals. An arrowhead is a bound."
+        draw = partial(comparison_figures.speedups, tasks, colours, record.baseline)
+        plots.append(Plot(f"{name}-speedups", caption, draw))
+    table = overview(record, tasks, name)
+    lead, qualified = list(verdict_lines(record, tasks)), list(caveats(record, tasks))
+    sections = [Section(table, plots=plots, lead=lead, caveats=qualified, printed=[table])]
+    for task in tasks:
+        if task.rows.seeds.any():
+            file = names.of(f"{name}-{slug(task.title, 120)}", (*owner, task.title))
+            sections.append(_task_section(task, record.baseline, file, colours))
+    paragraph = Table(f"{name}-methods", "Methods", [], [], methods(record, tasks))
+    return [*sections, *map(Section, [*_automatic_bounds(tasks, name), paragraph])]
+
+
+def comparison_csv(record: Record, tasks: Sequence[ComparedTask]) -> str:
+    """Return the results unrounded and without times, so that the same runs give the same file."""
+    tuned = dict.fromkeys(name for task in tasks for space in task.rows.space for name in space)
+    rows = [
+        _csv_row(task, row, record.baseline, list(tuned))
+        for task in tasks
+        for row in task.rows.itertuples()
+    ]
+    return as_csv(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _csv_row(task: ComparedTask, row: Any, baseline: str, tuned: list[str]) -> dict[str, Any]:
+    facts = {
+        "task": task.title,
+        "optimizer": row.optimizer,
+        "baseline": baseline,
+        "metric": task.metric.name if task.rows.seeds.any() else None,
+        "trials": len(row.trials),
+        "seeds": row.seeds,
+        "lr": row.chosen.get(row.rate),
+    }
+    speedup, is_one = row.in_steps, row.optimizer == baseline and any(task.rows.in_steps)
+    low, high = speedup.interval if speedup else (None, None)
+    judged = ["mean", "ci_low", "ci_high", "difference", "difference_low", "difference_high"]
+    results = {
+        **{key: getattr(row, key) for key in [*judged, "verdict"]},
+        "speedup": speedup.value if speedup else 1.0 if is_one else None,
+        "speedup_low": low,
+        "speedup_high": high,
+        "speedup_bound": speedup and speedup.bound,
+        **{key: getattr(row, key) for key in ("p_value", "detectable", "diverged", "bracketed")},
+        "note": row.error or row.reason,
+    }
+    taken = facts.keys() | results.keys()
+    settings = {f"optimizer.{k}" if k in taken else k: row.chosen.get(k) for k in tuned}
+    return facts | settings | results
+
+
+def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
+    optimizers = list(tasks[0].record.optimizers)
+    titles = [f"{t.title}, {t.unit.name}" if t.rows.seeds.any() else t.title for t in tasks]
+    scores = [[_score_cell(task, row) for row in task.rows.itertuples()] for task in tasks]
+    best = [(number, each) for number, task in enumerate(tasks) for each in _best(task)]
+    note = (
+        "The test metric's mean and 95% interval, with the best in bold. "
+        f"▲ is better than {record.baseline} and ▼ worse; unmarked is unclear."
+    )
+    if len(optimizers) <= max(MAX_OPTIMIZER_COLUMNS, len(tasks)):
+        header = ["Task", *optimizers]
+        rows = [[title, *row] for title, row in zip(titles, scores, strict=True)]
+        bold = frozenset((task, optimizers[optimizer]) for task, optimizer in best)
+    else:
+        header = ["Optimizer", *titles]
+        rows = [list(row) for row in zip(optimizers, *scores, strict=True)]
+        bold = frozenset((optimizer, titles[task]) for task, optimizer in best)
+    return Table(name, f"Comparison: {record.name}", header, rows, note, bold)
+
+
+def _best(task: ComparedTask) -> list[int]:
+    """Return the rows with the best mean. One that leaves out diverged seeds is never the best."""
+    merits = task.metric.sign * task.rows["mean"][task.rows.diverged == 0]
+    return list(merits.index[merits == merits.max()])
+
+
+def _score_cell(task: ComparedTask, row: Any) -> str:
+    mark = MARKS.get(row.verdict, "")
+    if not row.seeds:
+        return "no result" if row.error else f"diverged{mark}"
+    text = " ± ".join(filter(None, map(task.unit.number, [row.mean, row.ci_high - row.mean])))
+    return f"{text}{mark} ({row.diverged} diverged)" if row.diverged else text + mark
+
+
+def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette) -> Section:
+    score = task.unit.heading("test")
+    rows = [_cells(task, row) for row in task.rows.itertuples()]
+    whole = Table.of(name, task.title, rows, bold=frozenset((n, score) for n in _best(task)))
+    ladder = ", ".join(
+        f"{_tuned_on(task, sum(scores) / len(scores))} at {share:g}×"
+        for share, scores in task.ladder.items()
+    )
+    parts = {
+        "differences": (
+            [*cells.DIFFERENCE, "Corrected p", DETECTABLE],
+            f"From {baseline}, paired by seed. The intervals are not corrected.",
+        ),
+        "speed-ups": (
+            ["In steps", "In seconds"],
+            f"Steps count gradient evaluations. The validation {task.score_name} of {baseline}, "
+            f"not retuned, is {ladder} the budget.",
+        ),
+        "settings": (["Trials", "Chosen settings"], ""),
+        "costs": (cells.SPEED, ""),
+        "tuning costs": (["Trials, seconds", *cells.RANGE_TEST], ""),
+    }
+    return Section(
+        whole.only(["Optimizer", "Seeds", "Diverged", score, "95% interval", "Verdict"]),
+        list(cells.parts_of(whole, list(task.rows.label), parts)),
+        [Plot(f"{name}-{kind}", text, draw) for kind, text, draw in task_plots(task, colours)],
+        spreadsheet=whole,
+    )
+
+
+def _cells(task: ComparedTask, row: Any) -> Cells:
+    seconds = sum(summary.get("total_seconds") or 0 for summary in row.trials.summary)
+    speedups = {"In steps": row.in_steps, "In seconds": row.in_seconds}
+    return {
+        "Optimizer": row.optimizer,
+        **cells.score_cells(task, row),
+        "Verdict": ": ".join(filter(None, [row.verdict, row.reason])),
+        **cells.difference_cells(task, row),
+        "Corrected p": significant(row.p_value, 2),
+        DETECTABLE: task.unit.number(row.detectable),
+        **{key: factor(each) + bracket(each) if each else "" for key, each in speedups.items()},
+        "Trials": str(len(row.trials)),
+        "Chosen settings": ", ".join(assignment(*pair) for pair in row.chosen.items()),
+        **cells.speed_cells(row.runs),
+        "Trials, seconds": significant(seconds) if seconds else "",
+        **cells.range_test_cells(task.runs[task.runs.optimizer == row.optimizer]),
+    }
+
+
+def _automatic_bounds(tasks: Sequence[ComparedTask], name: str) -> Iterator[Table]:
+    """Yield how much tuning added to the range test, whose bounds are the first trial."""
+    rows = []
+    for task in tasks:
+        for probe in task.runs[task.runs.purpose == "range test"].itertuples():
+            row = task.row(probe.optimizer)
+            if "max_lr" in probe.summary and row.chosen:
+                rates = map(significant, [probe.summary["max_lr"], row.chosen["max_lr"]])
+                scores = [
+                    _tuned_on(task, s) for s in (row.trials.score.iat[0], row.trials.score.min())
+                ]
+                rows.append([f"{task.title}, {task.score_name}", *rates, *scores])
+    header = ["Task", "Automatic max_lr", "Tuned max_lr", "Automatic score", "Tuned score"]
+    note = "Validation scores on the tuning seed. Tuning may have changed other settings too."
+    if rows:
+        yield Table(f"{name}-bounds", "Bsadam's automatic bounds", header, rows, note)
+
+
+def _tuned_on(task: ComparedTask, score: float) -> str:
+    if not math.isfinite(score):
+        return "diverged"
+    if task.record.tune_on == "loss":
+        return significant(score, 4)
+    return task.unit.number(-task.metric.sign * score)
+
+
+def task_plots(task: ComparedTask, colours: Palette) -> Iterator[tuple[str, str, Any]]:
+    """Yield each of a task's figures: its kind, its caption, and a function that draws it."""
+    caption = "The final runs: the mean over seeds, in a band from the lowest to the highest."
+    yield "losses", caption, partial(figures.losses, task, colours)
+    if any(row.rate and len(row.trials) for row in task.rows.itertuples()):
+        caption = (
+            "The trials. A ring is the chosen one, a hollow marker has other settings changed "
+            "too, and a marker on the edge diverged or is off the scale."
+        )
+        yield "rates", caption, partial(comparison_figures.rates, task, colours)
+    if any(map(len, task.rows.trials)):
+        caption = "The best result so far. A line that is still falling could use more trials."
+        yield "trials", caption, partial(comparison_figures.best_so_far, task, colours)
+    for run in task.runs.query("purpose == 'range test' and status != 'missing'")[:1].itertuples():
+        caption = "The range test that Bsadam's search started from."
+        yield "range-test", caption, partial(figures.range_test, run, task.title)

@@ -1,0 +1,27 @@
+"""The parts that a report is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from matplotlib.figure import Figure
+
+from bsbench.report.formats import Table
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str  # of its files
+    caption: str
+    draw: Callable[[], Figure]
+
+
+@dataclass(frozen=True)
+class Section:
+    table: Table  # with no rows, its note is a paragraph
+    more_tables: list[Table] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)  # the most telling first
+    folded: bool = False
+    lead: list[str] = field(default_factory=list)  # paragraphs above its table
+    caveats: list[str] = field(default_factory=list)  # paragraphs that qualify those
+    printed: list[Table] = field(default_factory=list)  # for the terminal
+    spreadsheet: Table | None = None  # its table's CSV, where that has more columns

@@ -1,0 +1,155 @@
+"""Lifts what earlier releases stored into today's formats. No other file knows of those formats.
+
+Nothing is rewritten on disk. Each function returns today's content unchanged.
+"""
+
+import math
+import shlex
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from bsbench.config.roles import deciding_settings
+from bsbench.config.schema import CONJUGATE_GRADIENT, Job
+from bsbench.runs.folder import Columns, Summary
+from bsbench.runs.identity import Facts, name_of
+
+Stored = dict[str, Any]
+
+
+def earlier_name(job: Job, facts: Facts) -> str:
+    """Return a run's name in format 1, which hashed code by its bytes, and how a file was read."""
+    by_bytes = {k: facts.get(k.replace("_code", "_source"), v) for k, v in facts.items()}
+    return name_of(job, deciding_settings(job.config.plain()), by_bytes)
+
+
+def same_code(summaries: Iterable[Summary]) -> dict[str, str]:
+    """Map format 1's digests of a user's code to today's, wherever a later run has both."""
+    return {
+        summary[f"{group}_source"]: summary[f"{group}_code"]
+        for summary in summaries
+        for group in ("model", "optimizer")
+        if f"{group}_source" in summary
+    }
+
+
+def naming_order(summary: Summary) -> str:
+    """Return a sort key for naming tables. Format 1's reports went by the order of the page."""
+    return "" if summary["format"] == 1 else str(summary.get("started", ""))
+
+
+def lift_run(summary: Summary, config: Stored) -> tuple[Summary, Stored]:
+    """Add what format 1 left unsaid: it had two metrics, a row per epoch and first revisions."""
+    if summary["format"] > 1:
+        return summary, config
+    dataset = config["dataset"]
+    is_text = "window" in dataset
+    added: Summary = {
+        "metric": "perplexity" if is_text else "accuracy",
+        "higher_is_better": not is_text,
+    }
+    if "epoch" in summary:
+        added["metrics_rows"] = summary["epoch"]
+    if config.get("range_test"):
+        added["range_test_revision"] = 1
+    if dataset.get("folds") and not any("_target_" in config[g] for g in ("model", "optimizer")):
+        added["block_revision"] = 1
+    if dataset.get("name") == "text":  # it kept every word
+        config = config | {"dataset": {"rare_as_unk": False} | dataset}
+    return added | summary, config
+
+
+def lift_metrics(metrics: Columns, summary: Summary, config: Stored) -> Columns:
+    """Add the steps, which format 1 did not count."""
+    if not metrics or "step" in metrics:
+        return metrics
+    dataset, size = config["dataset"], config["trainer"]["batch_size"]
+    if config["optimizer"].get("name") in CONJUGATE_GRADIENT or size is None:
+        per_epoch = 1.0
+    elif folds := dataset.get("folds"):  # a row is the mean over folds, which differ in size
+        rows = summary.get("rows", 0)
+        kept = [rows - len(range(fold, rows, folds)) for fold in range(folds)]
+        kept = [min(count, dataset["limit_train"] or count) for count in kept]
+        trained = [count - round(count * dataset["val_fraction"]) for count in kept]
+        per_epoch = statistics.fmean(math.ceil(count / size) for count in trained)
+    elif "train_rows" not in summary:
+        per_epoch = math.nan
+    elif "window" in dataset:
+        per_epoch = math.ceil(math.ceil((summary["train_rows"] - 1) / size) / dataset["window"])
+    else:
+        per_epoch = math.ceil(summary["train_rows"] / size)
+    return metrics | {"step": [epoch * per_epoch for epoch in metrics["epoch"]]}
+
+
+def lift_checkpoint(saved: Stored, steps_per_epoch: int) -> Stored:
+    """Add the position within an epoch. Format 1 saved only between epochs."""
+    if "step" in saved:
+        return saved
+    rows = saved["history"]
+    for state in saved.get("optimizer", {}).get("state", {}).values():
+        if "settled" in saved:  # conjugate gradient kept each of its fields as a batch of one
+            state.update({name: field[0] for name, field in state.items()})
+    return saved | {
+        "history": [
+            {"epoch": row["epoch"], "step": row["epoch"] * steps_per_epoch} | row for row in rows
+        ],
+        "step": (len(rows) + (saved["stop_reason"] == "diverged")) * steps_per_epoch,
+        "start_loss": rows[0]["train_loss"] if rows else 1.0,
+        "costs": [0.0, 0.0, 0],
+        "widens": False,
+        "tallied": [0, 0, 0.0],
+        "ranks": [],
+    }
+
+
+def lift_comparison(stored: Stored) -> Stored:
+    """Turn format 2's nested lists into one list of runs."""
+    if stored["format"] > 2:
+        return stored
+    baseline = stored["contests"][0]["entries"][stored["baseline"]]["name"]
+    tasks, runs = {}, []
+    for task in stored["contests"]:
+        optimizers = {}
+        for entry in task["entries"]:
+            name = entry["name"]
+            optimizers[name] = {"rate": entry["rate"], "space": entry["lists"]}
+            optimizers[name]["description"] = _description(entry)
+            ladder = task["ladder"] if name == baseline else {}
+            own = _runs_of(entry, ladder, stored["tuning_seed"], stored["seeds"])
+            runs += [run | {"task": task["name"], "optimizer": name} for run in own]
+        tasks[task["name"]] = task | {"optimizers": optimizers}
+    # Its settings were not recorded, so only the very same command may replace it.
+    digests = [shlex.join(stored["command"])]
+    lifted = {"format": 3, "baseline": baseline, "tasks": tasks, "runs": runs, "digests": digests}
+    return stored | lifted
+
+
+def _runs_of(entry: Stored, ladder: Stored, tuning_seed: int, seeds: list[int]) -> list[Stored]:
+    runs = []
+    if entry["range_test"] is not None:
+        runs.append({"purpose": "range test", "seed": tuning_seed, "run": entry["range_test"]})
+    for trial in entry["trials"]:
+        runs.append(trial | {"purpose": "trial", "seed": tuning_seed, "point": trial["settings"]})
+        if trial["crashed"]:
+            runs[-1]["failure"] = {"kind": "crash", "message": "It crashed at a high rate."}
+    chosen = {"point": entry["chosen"], "bracketed": entry["is_bracketed"]}
+    for share, names in ({"1": entry["finals"]} | ladder).items():
+        shared = chosen | {"purpose": "final" if share == "1" else "ladder", "share": float(share)}
+        runs += [shared | {"seed": seeds[n], "run": name} for n, name in enumerate(names)]
+    if entry["error"]:
+        runs[-1]["failure"] = {"kind": "error", "message": entry["error"]}
+    return runs
+
+
+def _description(entry: Stored) -> str:
+    if entry["range_test"]:
+        return (
+            f"The rate of {entry['name']} is max_lr, which started from its range test, with "
+            "min_lr following; its bounds take the place of a schedule."
+        )
+    if entry["name"] in CONJUGATE_GRADIENT:
+        return (
+            f"{entry['name']} had nothing to tune. It ran on the whole training set, without "
+            "augmentation or clipping, with its budget counted in the gradients of examples."
+        )
+    return ""

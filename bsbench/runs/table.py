@@ -1,0 +1,183 @@
+"""The one table of runs, from which every verdict, table and figure is made.
+
+It has a row per run, and these columns:
+
+    run, folder    Its name below the folder that was read, and its path.
+    status, seed   As in its summary. The status may also be `died`.
+    task           A digest that is equal for runs that may be compared.
+    optimizer      The optimizer's name.
+    group          A digest that is equal for runs that differ in nothing but the seed.
+    role           In a comparison `trial`, `final` or `budget`, and otherwise empty.
+    latest         False if a later run has newer code, or no comparison uses it any more.
+    settings       A dict, by dotted key, of all that decides its numbers but the seed.
+    summary, config, log, folds
+                   Its files. The last two are DataFrames, or None if it has not finished.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from bsbench.config.roles import Settings, deciding_settings, role_of
+from bsbench.config.schema import Role
+from bsbench.errors import RunError
+from bsbench.runs.comparison import Record, read_comparisons, tuning_score
+from bsbench.runs.folder import RESULT_STATUSES
+from bsbench.runs.identity import FACTS
+from bsbench.runs.migrate import same_code
+from bsbench.runs.reader import StoredRun, read_runs
+
+ROLES = {"range test": "trial", "trial": "trial", "final": "final", "ladder": "budget"}
+COLUMNS = [
+    *("run", "folder", "status", "seed", "task", "optimizer", "group", "role", "latest"),
+    *("settings", "summary", "config", "log", "folds"),
+]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Everything that is stored below one folder."""
+
+    runs: pd.DataFrame
+    records: list[tuple[Path, Record]]  # each with its folder, the latest first
+    damaged: dict[str, str]  # what is wrong with the runs and records that cannot be read
+
+
+def read_store(root: Path) -> Store:
+    found = dict(read_runs(root))
+    codes = same_code(run.summary for run in found.values() if isinstance(run, StoredRun))
+    rows, records, damaged = [], [], {}
+    for name, run in found.items():
+        try:
+            if isinstance(run, RunError):
+                raise run
+            rows.append(_row(name, run, codes))
+        except (RunError, ValueError, TypeError, LookupError) as error:
+            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+            damaged[name] = cause.replace(f"{root / name}/", "")
+    for path, record in read_comparisons(root):
+        if isinstance(record, Record):
+            records.append((path.parent, record))
+        else:
+            damaged[path.relative_to(root).as_posix()] = str(record)
+    records.sort(key=lambda pair: pair[1].ended or pair[1].started, reverse=True)
+    _mark_latest(rows, records)
+    return Store(pd.DataFrame(rows, columns=COLUMNS), records, damaged)
+
+
+def comparison_runs(record: Record, folder: Path, runs: pd.DataFrame) -> pd.DataFrame:
+    """Return a comparison's rows of the table, under its own names for tasks and optimizers.
+
+    They gain the fields of `ComparisonRun`, the `score` that was tuned on, and any `error` that
+    leaves their optimizer without a result. A run with no result on disk has the status `missing`.
+    """
+    stored = {row["folder"]: row for row in runs.to_dict("records")}
+    missing: dict = {"status": "missing", "summary": {}, "settings": {}, "log": None, "folds": None}
+    rows, errors = [], record.errors()
+    for run in record.runs:
+        row = stored.get(str(folder / run.run), missing)
+        row = row if row["status"] in RESULT_STATUSES else missing
+        score = tuning_score(row["summary"], record.tasks[run.task].tune_on)
+        error = errors.get((run.task, run.optimizer), "")
+        if row is missing and run.purpose in ("trial", "final") and not run.failure:
+            error = error or f"Its run {run.run} is missing or unfinished."
+        own = {
+            "role": ROLES[run.purpose],
+            "score": score,
+            "error": error,
+            "summary": row["summary"],
+        }
+        rows.append(row | dict(run) | own)
+    return pd.DataFrame(rows)
+
+
+def setting_role(key: str) -> Role:
+    return FACTS.get(key) or role_of(key)
+
+
+def task_settings(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if setting_role(key) is Role.TASK}
+
+
+def axis_of(settings: Settings) -> str:
+    return "step" if settings.get("trainer.steps") else "epoch"
+
+
+def comparable(value: Any) -> Any:
+    """Return a value that is hashable, and equal for 1 and 1.0 but not for true."""
+    if isinstance(value, list):
+        items = map(comparable, value)
+        return f"[{', '.join(f'{i:.10g}' if isinstance(i, float) else str(i) for i in items)}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, dict) else value
+
+
+def _row(name: str, run: StoredRun, codes: dict[str, str]) -> dict[str, Any]:
+    summary = run.summary
+    settings = {
+        key: comparable(value)
+        for key, value in deciding_settings(run.config).items()
+        if role_of(key) is not Role.READING  # the data's fingerprint tells what came of those
+    }
+    for key in sorted(FACTS.keys() & summary.keys()):
+        if not key.endswith("_revision") or summary[key] > 1:
+            settings[key] = codes.get(summary[key], summary[key])
+    settings |= {f"{key}.name": str(summary[key]) for key in ("dataset", "model", "optimizer")}
+    seed, log, folds = int(settings.pop("seed")), None, None
+    if run.metrics:
+        metric = summary["metric"]
+        if not {f"val_{metric}", f"test_{metric}", "train_loss"} & run.metrics.keys():
+            raise ValueError(f"metrics.csv has no {metric}")
+        log = pd.DataFrame(run.metrics, index=run.metrics[axis_of(settings)])
+    if run.networks:
+        folds = pd.DataFrame(run.networks).set_index(["simulation", "fold"])
+    return {
+        "run": name,
+        "folder": str(run.folder.path),
+        "status": run.status,
+        "seed": seed,
+        "task": _digest(task_settings(settings)),
+        "optimizer": settings["optimizer.name"],
+        "group": _digest(settings),
+        "role": ROLES.get(summary.get("purpose", ""), ""),
+        "settings": settings,
+        "summary": summary,
+        "config": run.config,
+        "log": log,
+        "folds": folds,
+    }
+
+
+def _digest(settings: Settings) -> str:
+    items = [(k, float(v) if isinstance(v, int) else v) for k, v in sorted(settings.items())]
+    return hashlib.sha256(repr(items).encode()).hexdigest()[:12]
+
+
+def _mark_latest(rows: list[dict[str, Any]], records: list[tuple[Path, Record]]) -> None:
+    # A comparison that skips a run shows that its code is in use again.
+    used = {str(at / run.run): each.ended for at, each in reversed(records) for run in each.runs}
+
+    def last_use(row: dict[str, Any]) -> str:
+        return max(str(row["summary"].get("started", "")), used.get(row["folder"], ""))
+
+    newest = {part: code for row in sorted(rows, key=last_use) for part, code in _versions(row)}
+    for row in rows:
+        is_in_use = not row["role"] or row["folder"] in used
+        row["latest"] = is_in_use and all(newest[part] == code for part, code in _versions(row))
+
+
+def _versions(row: dict[str, Any]) -> Iterator[tuple[tuple[str, str], Any]]:
+    """Yield the version of each piece of code that a run used, the user's or ours."""
+    for key in FACTS.keys() & row["summary"].keys():
+        if key.endswith("_code"):
+            yield (
+                (key, row["settings"].get(key.replace("_code", "._target_"))),
+                row["settings"][key],
+            )
+        elif key.endswith("revision"):
+            yield (key, ""), row["summary"][key]
