@@ -24,6 +24,11 @@ result = bsbench.compare([Signum, "adamw"], task=Sine, overrides=overrides, outp
 """
 
 
+def run_notebook(cells):
+    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    return NotebookClient(book, timeout=300, kernel_name="python3").execute().cells
+
+
 def test_in_a_real_notebook():
     edited = SIGNUM.replace("mean.sign()", "mean.sign() / 2")
     train = f"bsbench.train(Signum, task=Sine, overrides={SHORT}, output_dir='one')"
@@ -34,20 +39,22 @@ def test_in_a_real_notebook():
         f"second = {train}\nassert second.test_mae != first.test_mae",
         "assert bsbench.load_model(second.folder)(torch.ones(1, 1)).shape == (1, 1)",
     ]
-    book = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    NotebookClient(book, timeout=300, kernel_name="python3").execute()
-    table, figure = (book.cells[n].outputs[-1].data for n in (2, 3))
+    table, figure = (cell.outputs[-1].data for cell in run_notebook(cells)[2:4])
     assert "<table" in table["text/html"] and "Signum against tuned adamw" in table["text/html"]
     assert len(figure["image/png"]) > 10_000
     assert sorted(bsbench.load_runs("one").latest) == [False, True]
 
-    # A script without a main guard is another process, and has the same classes in other lines.
-    before = len(runs_in("my runs"))
-    Path("script.py").write_text(f"{SINE}\n{SIGNUM}\n{CALLS}\nprint(result)")
-    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
-    assert f"Runs: {before} skipped." in done.stderr and done.stdout.count("Comparison: Sine") == 1
+    restarted = [SINE, SIGNUM, CALLS + "assert len(result.table) == 2"]
+    before = len(bsbench.load_runs("my runs"))
+    assert f"Runs: {before} skipped." in str(run_notebook(restarted)[2].outputs)
     stored = pd.read_csv("my runs/report/comparison.csv")
     pd.testing.assert_frame_equal(bsbench.load_comparison("my runs").table, stored)
+
+
+def test_a_script_needs_no_main_guard():
+    call = f"import bsbench\nprint('once')\nprint(bsbench.train(Signum, overrides={SHORT}).status)"
+    Path("script.py").write_text(f"{SIGNUM}\n{call}")
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "once\nfinished\n"
 
 
 def test_a_class_from_a_module_is_the_command_s_run(bench):
