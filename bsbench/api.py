@@ -18,7 +18,7 @@ from bsbench.custom import notebook
 from bsbench.errors import InputError, RunError
 from bsbench.launch.executors import make_executor
 from bsbench.launch.forcing import Forcing
-from bsbench.loading import Location, load_comparison, load_runs
+from bsbench.loading import Location, load_runs
 from bsbench.progress import note
 from bsbench.report.result import Comparison
 
@@ -43,9 +43,9 @@ def compare(
         raise InputError('List two or more optimizers, as in compare([Signum, "adamw"]).')
     composer, words = _command(optimizers, task, overrides, output_dir, config_dir)
     spec = parse_comparison(composer, words)
-    record, verdict = run_comparison(replace(spec, launcher=_elsewhere(spec.launcher)))
+    result, verdict = run_comparison(replace(spec, launcher=_elsewhere(spec.launcher)))
     note(verdict.splitlines()[-1])  # the report's path
-    return load_comparison(spec.output_dir, record.name)
+    return result
 
 
 def train(

@@ -5,8 +5,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing.context import ForkServerContext
 from types import ModuleType
 
 
@@ -31,3 +33,23 @@ def leave_stopping_to_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def server_context() -> ForkServerContext:
+    """Return a way to start processes quickly, from a server that has imported torch once."""
+    server = multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload(["bsbench.training"])
+    return server
+
+
+def call_in_child[T](function: Callable[[], T], otherwise: T, seconds: float) -> T:
+    """Call code that may fail, hang or change global state, where it cannot harm this process."""
+    with ProcessPoolExecutor(1, server_context(), leave_stopping_to_parent) as pool:
+        try:
+            with without_main_module():
+                call = pool.submit(function)
+            return call.result(seconds)
+        except Exception:
+            return otherwise
+        finally:
+            pool.kill_workers()

@@ -19,7 +19,7 @@ from bsbench.errors import InputError, RunError
 SHORT = ["trainer.steps=20", "trainer.eval_every=10"]
 CALLS = f"""
 import bsbench
-overrides = [*{SHORT}, "compare.trials=4", "compare.seeds=3"]
+overrides = [*{SHORT}, "compare.trials=3", "compare.seeds=1"]
 result = bsbench.compare([Signum, "adamw"], task=Sine, overrides=overrides, output_dir="my runs")
 """
 

@@ -50,7 +50,7 @@ def run_commands(script):
 
 
 def test_compare_your_optimizer_page():
-    out = follow("compare-your-optimizer.md", "compare.trials=4 compare.seeds=3 trainer.steps=40")
+    out = follow("compare-your-optimizer.md", "compare.trials=4 compare.seeds=1 trainer.steps=20")
     assert "Signum against tuned adamw" in out
     assert "Signum" in Path("results/runs/report/tables/comparison-offline.tex").read_text("utf-8")
 

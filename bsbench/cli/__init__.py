@@ -138,9 +138,9 @@ def _compare(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
 
     spec = parse_comparison(Composer(options.config_dir), options.overrides)
-    record, verdict = run_comparison(spec)
+    result, verdict = run_comparison(spec)
     print(verdict)
-    return 1 if record.errors() else 0
+    return 1 if result.has_errors else 0
 
 
 def _complete(arguments: list[str]) -> int:

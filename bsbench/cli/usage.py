@@ -23,8 +23,8 @@ examples:
 """
 
 COMPARE = """\
-Tune every optimizer with the same number of trials on validation data, run
-fresh seeds, and say which is better than the baseline. Run the same command
+Tune every optimizer for every seed, with the same number of trials on validation
+data, and say which is better than the baseline. Run the same command
 again to resume; more optimizers, tasks, trials or seeds run only what is new.
 
 examples:
@@ -32,14 +32,16 @@ examples:
   bsbench compare optimizer=mine.Signum,adamw,muon suite=small
   bsbench compare optimizer=mine.Signum,adamw dataset=mnist model=cnn trainer.epochs=2
   bsbench compare optimizer=mine.Signum,adamw task=mine.Sine
+  bsbench compare optimizer=mine.Signum,adamw +optimizer.beta=0.5,0.9
+  bsbench compare optimizer=mine.Signum,adamw '+optimizer.beta=interval(0.1,0.9)'
 """
 
 COMPARE_KEYS = """\
 keys, beside those of `bsbench train`:
   suite             offline (the default), small, papers, or your own
   compare.name      names its files; default: the suite's or the task's name
-  compare.trials    tuning runs per optimizer and task; default 8
-  compare.seeds     final runs; default 5
+  compare.trials    tuning runs per optimizer, task and seed; default 12; 0 for none
+  compare.seeds     searches, each with one final run; default 5
   compare.baseline  default: adamw if it is listed, else the last one
   compare.speedup   also train the baseline on other budgets; on for our suites
   compare.tune_on   loss (the default) or metric

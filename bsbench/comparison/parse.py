@@ -1,26 +1,31 @@
 """Turns the overrides of `bsbench compare` into a `ComparisonSpec`."""
 
 import itertools
+import math
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import IntervalSweep
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from bsbench.comparison.space import Choices, Range, Space, size_of, values_at
 from bsbench.comparison.spec import Candidate, ComparisonSpec, TaskSpec
-from bsbench.config.compose import Composer
-from bsbench.config.plan import MAX_JOBS, Grid, asked_for, launcher_of
+from bsbench.config.compose import Composer, hydra_text
+from bsbench.config.plan import Grid, asked_for, launcher_of
 from bsbench.config.schema import CustomOptimizer, Job
 from bsbench.config.validate import validate, validate_rules
 from bsbench.errors import InputError, suggest
 lazy from bsbench.training.users_optimizer import UsersSpec
 
+MAX_COMBINATIONS = 100
 DEFAULT_SUITE = "offline"
+TOO_FEW = "List two or more optimizers, as in optimizer=mine.Signum,adamw,sgdm"
 DEFAULTS = "scheduler=cosine hydra/launcher=joblib"
 NAMES_A_TASK = ("dataset", "model", "task")
 OF_THE_COMMAND = (
@@ -46,13 +51,14 @@ REFUSED = {
 
 
 def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec:
-    asked = asked_for(composer, words)
+    asked = _asked_for(composer, words)
     optimizers = list(dict.fromkeys(asked.pop("optimizer", [])))
-    if len(optimizers) < 2:
-        raise InputError("List two or more optimizers, as in optimizer=mine.Signum,adamw,sgdm")
+    if not optimizers:
+        raise InputError(TOO_FEW)
     suite = asked.pop("suite", [])
     for key, values in (asked | {"suite": suite}).items():
-        if len(values) > 1 and key.partition(".")[0] not in (*NAMES_A_TASK, "trainer"):
+        may_vary = key.partition(".")[0] in (*NAMES_A_TASK, "trainer", "optimizer")
+        if len(values) > 1 and (key in INSTEAD_OF_A_LIST or not may_vary):
             advice = INSTEAD_OF_A_LIST.get(key, "")
             raise InputError(f"{key} takes one value in a comparison.{advice}")
 
@@ -63,19 +69,28 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
         name, lines = "", {"": asked}
     tasks = []
     for title, grid in lines.items():
-        for overrides in itertools.islice(itertools.product(*grid.values()), MAX_JOBS):
-            line = dict(zip(grid, overrides, strict=True))
+        own = {key: values for key, values in grid.items() if key.startswith("optimizer.")}
+        for line in _combinations({key: values for key, values in grid.items() if key not in own}):
             swept = [word for key, word in line.items() if len(grid[key]) > 1]
             try:
-                tasks.append(_task(composer, title, swept, line, optimizers))
+                tasks.append(
+                    _task(composer, title, swept, line, _variants(composer, optimizers, own))
+                )
             except InputError as error:
                 raise InputError(f"{error} (task {title})" if title else str(error)) from None
     if len({task.name for task in tasks}) < len(tasks):
         raise InputError("A task is listed twice.")
 
     first = tasks[0].candidates
-    names = {each: each for each in first}
-    names |= zip((_value(composer, word) for word in optimizers), first, strict=True)
+    if len(first) < 2:
+        raise InputError(TOO_FEW)
+    if any(task.candidates.keys() != first.keys() for task in tasks):
+        raise InputError("A list of an optimizer's values is for the command, not for one task.")
+    names: dict[str, str] = {}  # an optimizer with several variants stands for the first of them
+    for row, each in first.items():
+        listed = next(word for word in each.job.overrides if word.startswith("optimizer="))
+        for alias in row, each.job.config.optimizer.name, _value(composer, listed):
+            names.setdefault(alias, row)
     baseline = tasks[0].rules.baseline or ("adamw" if "adamw" in names else list(first)[-1])
     if baseline not in names:
         raise InputError(f"compare.baseline={baseline} is not listed. {suggest(baseline, names)}")
@@ -84,6 +99,47 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
     flags = ["--config-dir", str(composer.config_dir)] if composer.config_dir else []
     launcher = launcher_of(composer, first[names[baseline]].job)
     return ComparisonSpec(name, tasks, names[baseline], launcher, [*flags, *words])
+
+
+def _asked_for(composer: Composer, words: Sequence[str]) -> Grid:
+    """Read overrides, with each range moved under `search`, where an option file has it."""
+    moved = []
+    for word in words:
+        key, _, value = word.partition("=")
+        if key.lstrip("+").startswith("optimizer.") and composer.parse(word).is_interval_sweep():
+            section, _, name = key.replace(".search.", ".").partition(".")
+            word = f"{section}.search.{name}={hydra_text(value)}"
+        moved.append(word)
+    return asked_for(composer, moved)
+
+
+def _combinations(grid: Grid) -> Iterator[dict[str, str]]:
+    if math.prod(map(len, grid.values())) > MAX_COMBINATIONS:
+        raise InputError(f"That is over {MAX_COMBINATIONS} tasks or variants. List fewer values.")
+    for words in itertools.product(*grid.values()):
+        yield dict(zip(grid, words, strict=True))
+
+
+def _variants(
+    composer: Composer, optimizers: list[str], own: Grid
+) -> list[tuple[str, dict[str, str]]]:
+    """Return a label and overrides for each optimizer, with each value that is listed for it."""
+    variants, used = [], set[str]()
+    for optimizer in optimizers:
+        for chosen in _combinations(
+            {key: own[key] for key in own if _takes(composer, optimizer, own[key][0])}
+        ):
+            used |= chosen.keys()
+            listed = [word.partition(".")[2] for key, word in chosen.items() if len(own[key]) > 1]
+            label = [re.sub("=(True|False)$", lambda word: word[0].lower(), w) for w in listed]
+            words = {k: f"++{w.lstrip('+')}" if ".search." in k else w for k, w in chosen.items()}
+            variants.append((" ".join(label), {"optimizer": optimizer} | words))
+    for key in own.keys() - used:
+        word = own[key][0].replace(".search.", ".")
+        users = (each for each in optimizers if _takes(composer, each, "+"))
+        composer.settings([next(users, optimizers[0]), word])  # for its advice
+        raise InputError(f"None of these optimizers takes {word}.")
+    return variants
 
 
 def _of_suite(composer: Composer, name: str, asked: Grid) -> tuple[str, dict[str, Grid]]:
@@ -121,14 +177,18 @@ def _read_suite(composer: Composer, name: str) -> tuple[Grid, dict[str, Grid]]:
         lines = [shared, *(tasks := tasks | content).values()]
         if not tasks or not all(isinstance(line, str) for line in lines):
             raise ValueError("it must give each task a name and a line, as in `a: dataset=iris`")
-        first, *grids = (asked_for(composer, shlex.split(line)) for line in lines)
+        first, *grids = (_asked_for(composer, shlex.split(line)) for line in lines)
     except (HydraException, OmegaConfBaseException, YAMLError, ValueError, TypeError) as error:
         raise InputError(f"Cannot read suite={name}: {' '.join(str(error).split())}.") from None
     return first, dict(zip(map(str, tasks), grids, strict=True))
 
 
 def _task(
-    composer: Composer, title: str, swept: list[str], line: dict[str, str], optimizers: list[str]
+    composer: Composer,
+    title: str,
+    swept: list[str],
+    line: dict[str, str],
+    variants: list[tuple[str, dict[str, str]]],
 ) -> TaskSpec:
     for key in sorted(line.keys() & REFUSED.keys()):
         raise InputError(f"{key} does not apply to a comparison. {REFUSED[key]}")
@@ -138,26 +198,22 @@ def _task(
         for key in list(line)
         if key.startswith("compare.")
     }
-    own = {key: line.pop(key) for key in list(line) if key.startswith("optimizer.")}
-    taken = [_taken(composer, optimizer, own) for optimizer in optimizers]
-    for key in own.keys() - set().union(*taken):
-        users = (o for o in optimizers if _taken(composer, o, {key: "+"}))
-        composer.settings([*line.values(), next(users, optimizers[0]), own[key]])  # for its advice
-        raise InputError(f"None of these optimizers takes {own[key]}.")
     checked = validate_rules(rules)
-    lines = [
-        line | {"optimizer": word} | theirs for word, theirs in zip(optimizers, taken, strict=True)
-    ]
+    lines = [line | words for _, words in variants]
     composed = [composer.settings(list(each.values()))[0] for each in lines]
-    names, candidates = [settings["optimizer"]["name"] for settings in composed], {}
-    for own_line, settings in zip(lines, composed, strict=True):
-        optimizer = settings["optimizer"]
-        name = optimizer["name"]
-        if names.count(name) > 1:  # so each goes by what it was listed as
-            name = _value(composer, own_line["optimizer"])
-        if "_target_" in optimizer:
-            optimizer["name"] = name
-        candidates[name] = _candidate(composer, own_line, settings)
+    listed = {
+        each["optimizer"]: s["optimizer"]["name"] for each, s in zip(lines, composed, strict=True)
+    }
+    candidates = {}
+    for (label, words), own_line, settings in zip(variants, lines, composed, strict=True):
+        name = settings["optimizer"]["name"]
+        if list(listed.values()).count(name) > 1:  # so each goes by what it was listed as
+            name = _value(composer, words["optimizer"])
+        if "_target_" in settings["optimizer"]:
+            settings["optimizer"]["name"] = name
+        candidates[f"{name} {label}".strip()] = _candidate(
+            composer, own_line, settings, checked.trials > 0
+        )
     if not title:
         config = next(iter(candidates.values())).job.config
         data = Path(getattr(config.dataset, "path", None) or config.labels["dataset"]).stem
@@ -168,36 +224,56 @@ def _task(
     )
 
 
-def _taken(composer: Composer, optimizer: str, overrides: dict[str, str]) -> dict[str, str]:
-    """Return the overrides that suit an optimizer. One with a plus is for the user's classes."""
-    if not overrides:
-        return {}
-    keys = set(composer.compose([optimizer]).optimizer)
-    is_users = "_target_" in keys
-    keys |= CustomOptimizer.model_fields.keys() if is_users else set()
-    taken = {}
-    for key, word in overrides.items():
-        setting = key.removeprefix("optimizer.").removeprefix("search.").partition(".")[0]
-        if is_users if word.startswith("+") else setting in keys:
-            taken[key] = f"++{word.lstrip('+')}" if key.startswith("optimizer.search") else word
-    return taken
+def _takes(composer: Composer, optimizer: str, word: str) -> bool:
+    """Return whether an override is for an optimizer. One with a plus is for the user's classes."""
+    keys = set(composer.settings([optimizer])[0]["optimizer"])
+    if word.startswith("+"):
+        return "_target_" in keys
+    keys |= CustomOptimizer.model_fields.keys() if "_target_" in keys else set()
+    return re.split(r"[.=]", word.replace(".search.", "."))[1] in keys
 
 
-def _candidate(composer: Composer, line: dict[str, str], settings: dict[str, Any]) -> Candidate:
+def _candidate(
+    composer: Composer, line: dict[str, str], settings: dict[str, Any], may_tune: bool
+) -> Candidate:
     overrides = list(line.values())
     if "folds" in settings["dataset"]:
         settings["dataset"]["folds"] = settings["trainer"]["error_goal"] = None
+    ranges = _ranges(composer, getattr(validate(settings, "train").optimizer, "search", None) or {})
     if "_target_" in settings["optimizer"]:
+        if may_tune:  # an argument that has a range needs no default
+            settings["optimizer"] = (
+                values_at(ranges, [0.5] * size_of(ranges)) | settings["optimizer"]
+            )
         _keep_own_decay(composer, overrides, settings)
     job = Job("train", validate(settings, "train"), overrides, names_scheduler=False)
     if _value(composer, line["hydra/launcher"]) not in ("joblib", "basic"):
         job = replace(job, resources=launcher_of(composer, job))
     given = {key.removeprefix("optimizer.") for key in line if key.startswith("optimizer.")}
-    return Candidate(job, settings, frozenset(k for k in given if f"search.{k}" not in given))
+    pinned = frozenset(key for key in given if f"search.{key}" not in given)
+    return Candidate(job, settings, ranges, pinned, may_tune)
+
+
+def _ranges(composer: Composer, search: dict[str, Any]) -> Space:
+    """Read what `search` lists, where a range is written in Hydra's grammar."""
+    ranges: Space = {}
+    for name, values in search.items():
+        if isinstance(values, list):
+            ranges[name] = Choices(values)
+            continue
+        sweep = composer.parse(f"optimizer.{name}={values}").value()
+        if not isinstance(sweep, IntervalSweep):
+            raise InputError(f"The search of {name} must be a list, or like interval(0.1,0.9).")
+        low, high, is_log = sweep.start or 0.0, sweep.end or 0.0, "log" in sweep.tags
+        if not (0 if is_log else -math.inf) < low < high < math.inf:
+            advice = "It must rise, and lie above 0 if it is logarithmic."
+            raise InputError(f"{values} is no range for {name}. {advice}")
+        ranges[name] = Range(low, high, is_log)
+    return ranges
 
 
 def _keep_own_decay(composer: Composer, overrides: list[str], settings: dict[str, Any]) -> None:
-    """Start a user's class from its own weight decay, as the recipe's may be of the other kind."""
+    """Leave a user's class its own weight decay, as the recipe's may be of the other kind."""
     marked, _ = composer.settings([*overrides, "recipe.weight_decay=-1"])
     if marked["optimizer"]["weight_decay"] == -1:  # nobody has set another
         spec = UsersSpec(validate(settings, "train"))

@@ -1,21 +1,28 @@
 """Decides which runs a comparison needs next, from the results of those that it has made.
 
-It keeps no state, so an interrupted comparison resumes by asking the same questions again.
+Every seed makes its own search and then one final run, so the final scores are independent results
+of the whole procedure, and their spread includes the luck of tuning. Nothing here keeps any state.
 """
 
 import math
+import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Sequence
+from functools import partial
+from statistics import median
 
-from bsbench.comparison.search import Result, Search
+from bsbench.comparison.search import RUNG, Result, choose, propose, walk
+from bsbench.comparison.space import size_of, values_at
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.schema import Job
-from bsbench.report.speedup import HIGHEST_SHARE, LOWEST_SHARE, NEAR_SHARES, usable_shares
-from bsbench.runs.comparison import ComparisonRun, tuning_score
+from bsbench.report.speedup import HIGHEST_SHARE, LOWEST_SHARE, NEAR_SHARES
+from bsbench.runs.comparison import BRACKET, ComparisonRun, tuning_score
 
 LEARNT = 0.05  # a trial has learnt if its validation loss is this share below its first loss
-PAPERS_MAX_LR = 0.5  # where Bsadam's search starts if its range test finds nothing
+# The first seed walks this many rungs below and above its best, past any dip that chance has made.
+# The others start where it ended, so that it hardly matters where an optimizer's default lies.
+SCOUTING = (3, 2)
+SEEDS_PER_SEARCH = 10_000  # a search's trials have seeds that no final run of its task can have
 
 type Runs = Sequence[ComparisonRun]
 
@@ -26,89 +33,168 @@ def next_jobs(spec: ComparisonSpec, runs: Runs) -> dict[Job, ComparisonRun]:
     `runs` includes those that are under way. The comparison is finished when none is, and nothing
     is returned. One optimizer's failure ends only its own runs.
     """
-    made = defaultdict(list)
+    made: dict[tuple, list[ComparisonRun]] = defaultdict(list)
     for run in runs:
-        made[run.task, run.optimizer].append(run)
+        made[run.task, run.optimizer, run.search, run.share].append(run)
+    failed = {(run.task, run.optimizer) for run in runs if run.is_fatal}
     jobs: dict[Job, ComparisonRun] = {}
     for task in spec.tasks:
-        own = {name: made[task.name, name] for name in task.candidates}
-        ready = [name for name in own if all(run.summary is not None for run in own[name])]
-        wanted = [run for name in ready for run in _next_runs(spec, task, name, own[name])]
-        if not wanted and len(ready) == len(own):
-            wanted = list(_far_budgets(spec, task, own))
-        jobs |= {task.job(run): run for run in wanted}
+        shares = _shares(spec, task, runs) if task.rules.speedup else []
+        for name in task.candidates:
+            if (task.name, name) in failed:
+                continue
+            for seed in task.seeds:
+                own = made[task.name, name, seed, 1]
+                wanted = _search(task, name, seed, own, made[task.name, name, task.seeds[0], 1])
+                if name == spec.baseline and (finals := _with([*own, *wanted], "final")):
+                    for share in shares:
+                        before = made[task.name, name, seed, share]
+                        wanted += _other_budget(task, finals[0], share, before)
+                jobs |= {task.job(run): run for run in wanted}
     return jobs
 
 
-def expected_runs(spec: ComparisonSpec) -> int:
-    """Return how many runs it takes if nothing fails, and no speed-up is large."""
-    count = 0
+def expected_cost(spec: ComparisonSpec) -> tuple[int, int]:
+    """Return about how many runs it takes, and steps in all, if no speed-up is large."""
+    runs, steps = 0, 0.0
     for task in spec.tasks:
-        for each in task.candidates.values():
-            count += _needs_range_test(each.start) + len(spec.seeds)
-            count += spec.rules.trials if each.start else 0
-        count += len(NEAR_SHARES) * len(spec.seeds) if task.rules.speedup else 0
-    return count
+        for name, each in task.candidates.items():
+            walked = BRACKET if each.rate else 0
+            shares = [1.0] * (max(task.rules.trials if each.is_tuned else 0, walked) + 1)
+            if task.rules.speedup and name == spec.baseline:
+                shares += NEAR_SHARES * (walked + 1)
+            shares = shares * len(task.seeds) + [1.0] * (sum(SCOUTING) if each.rate else 0)
+            runs, steps = runs + len(shares), steps + sum(shares) * task.data.budget.steps
+    return runs, round(steps)
 
 
-def _needs_range_test(start: dict) -> bool:
-    return start.get("max_lr", 0) is None
-
-
-def _next_runs(spec: ComparisonSpec, task: TaskSpec, name: str, runs: Runs) -> list[ComparisonRun]:
-    """Return one optimizer's next step: its range test, a trial, or its final runs."""
-    candidate, start = task.candidates[name], task.candidates[name].start
-    if any(run.purpose == "final" for run in runs):
+def _search(task: TaskSpec, name: str, seed: int, runs: Runs, first: Runs) -> list[ComparisonRun]:
+    """Return one seed's next runs: some rungs of the ladder, a trial, or its final run."""
+    candidate, plan = task.candidates[name], partial(task.run, name, seed)
+    if _is_waiting_or_done(runs):
         return []
-    if _needs_range_test(start):
-        if not runs:
-            return [task.run(name, "range test", spec.tuning_seed, start)]
-        if runs[0].failure:
-            return []
-        start = start | {"max_lr": (runs[0].summary or {}).get("max_lr", PAPERS_MAX_LR)}
+    if not candidate.is_tuned:
+        return [plan("final", seed, {})]
 
-    search, trials = Search(start, candidate.optimizer.rate, candidate.space), _with(runs, "trial")
-    if trials and trials[-1].failure and not _crashed_above_the_best(task, trials, search.rate):
+    def trial(position: list[float], number: int, rung: int | None = None) -> ComparisonRun:
+        point = {candidate.rate: float(f"{10 ** position[0]:.3g}")} if candidate.rate else {}
+        point |= values_at(candidate.space, position[len(point) :])
+        return plan("trial", _trial_seed(seed, number), point, position=position, rung=rung)
+
+    middle, trials = [0.5] * size_of(candidate.space), [run for run in runs if run.rung is None]
+    if candidate.rate:
+        origin, margins = math.log10(candidate.optimizer.usual_rate), SCOUTING
+        if seed != task.seeds[0]:
+            if (origin := _scouted(task, name, first)) is None:  # type: ignore[assignment]
+                return []
+            margins = (1, 1)
+        wanted, best = walk(_rungs(task, runs), _nearest_rung(origin, seed), *margins)
+        if best is None:
+            return [trial([_log_rate(rung, seed), *middle], 0, rung) for rung in wanted]
+        # The walk is free, so the search knows only what any default would have led it to.
+        by_rung = {run.rung: run for run in runs}
+        trials = [by_rung[best - 1], by_rung[best], by_rung[best + 1], *trials]
+    elif not trials:
+        return [trial(middle, 0)]
+
+    seen = [run.position for run in trials], [_score(task, run) for run in trials]
+    if (number := len(trials)) < task.rules.trials:
+        return [trial(propose(*seen, bool(candidate.rate), _trial_seed(seed, number)), number)]
+    if math.isinf(min(seen[1])):
         return []
-    point = search.next_trial([_result(task, trial) for trial in trials])
-    if point is not None and len(trials) < spec.rules.trials:
-        return [task.run(name, "trial", spec.tuning_seed, point)]
-    if start and math.isinf(search.best_score):
+    return [plan("final", seed, trials[choose(*seen, bool(candidate.rate))].point)]
+
+
+def _scouted(task: TaskSpec, name: str, runs: Runs) -> float | None:
+    """Return the logarithm of the first seed's best rate, once its walk has found that."""
+    if any(run.summary is None for run in runs if run.rung is not None):
+        return None
+    seed, origin = task.seeds[0], math.log10(task.candidates[name].optimizer.usual_rate)
+    best = walk(_rungs(task, runs), _nearest_rung(origin, seed), *SCOUTING).best
+    return None if best is None else _log_rate(best, seed)
+
+
+def _other_budget(
+    task: TaskSpec, final: ComparisonRun, share: float, runs: Runs
+) -> list[ComparisonRun]:
+    """Return the baseline's next runs on another budget, where its rate is bracketed again."""
+    rate = task.candidates[final.optimizer].rate
+    plan = partial(task.run, final.optimizer, final.search, share=share)
+    if _is_waiting_or_done(runs):
         return []
-    finals = [
-        task.run(name, "final", seed, search.best, bracketed=search.is_bracketed)
-        for seed in spec.seeds
-    ]
-    if task.rules.speedup and name == spec.baseline:
-        return finals + _on_budgets(task, finals, NEAR_SHARES)
-    return finals
+    if not rate:
+        return [plan("ladder", final.seed, final.point)]
+
+    def point(rung: int) -> dict:
+        return final.point | {rate: float(f"{final.point[rate] * 10 ** (RUNG * rung):.3g}")}
+
+    wanted, best = walk(_rungs(task, runs), 0)
+    if best is not None:
+        return [plan("ladder", final.seed, point(best))]
+    return [plan("trial", _trial_seed(final.seed, 0), point(rung), rung=rung) for rung in wanted]
 
 
-def _far_budgets(spec: ComparisonSpec, task: TaskSpec, runs: dict) -> Iterator[ComparisonRun]:
-    """Yield the baseline's runs on a quarter or four times the budget, if a rival ends that far."""
-    finals = {name: _with(own, "final") for name, own in runs.items()}
-    ladder = defaultdict(list)
-    for run in *finals[spec.baseline], *_with(runs[spec.baseline], "ladder"):
-        ladder[run.share].append(_score(task, run))
-    if not usable_shares(ladder):
-        return
-    worst, best = (fmean(ladder[share]) for share in NEAR_SHARES)
-    rivals = [own for name, own in finals.items() if own and name != spec.baseline]
-    means = [fmean(_score(task, run) for run in own) for own in rivals]
+def _shares(spec: ComparisonSpec, task: TaskSpec, runs: Runs) -> list[float]:
+    """Return the baseline's other budgets. The far ones are needed only if a rival ends there."""
+    own = [run for run in runs if run.task == task.name]
+    near = [run for run in own if run.share in (1, *NEAR_SHARES)]
+    if any(run.summary is None for run in near) or not _with(near, "ladder"):
+        return list(NEAR_SHARES)
+    ends = defaultdict(list)
+    for run in near:
+        if run.purpose != "trial":
+            ends[run.optimizer, run.share].append(_score(task, run))
+    middle = {key: median(scores) for key, scores in ends.items()}
+    worst, usual, best = (
+        middle.pop((spec.baseline, s), math.nan) for s in sorted([1, *NEAR_SHARES])
+    )
     needs = {
-        LOWEST_SHARE: any(worst < mean < math.inf for mean in means),
-        HIGHEST_SHARE: any(mean < best for mean in means),
+        LOWEST_SHARE: any(worst < score < math.inf for score in middle.values()),
+        HIGHEST_SHARE: any(score < best for score in middle.values()),
     }
-    shares = [share for share in needs if needs[share] and share not in ladder]
-    yield from _on_budgets(task, finals[spec.baseline], shares)
+    # A search may be between two of its runs, and then it is too early to tell.
+    is_settled = len(_with(near, "ladder")) == len(NEAR_SHARES) * len(task.seeds) and all(
+        _has_ended(task, name, [run for run in near if run.optimizer == name])
+        for name in task.candidates
+    )
+    gains = is_settled and worst > usual > best
+    return [*NEAR_SHARES, *(share for share in needs if gains and needs[share])]
 
 
-def _on_budgets(task: TaskSpec, finals: Runs, shares: Sequence[float]) -> list[ComparisonRun]:
-    return [
-        task.run(run.optimizer, "ladder", run.seed, run.point, share=share)
-        for share in shares
-        for run in finals
-    ]
+def _has_ended(task: TaskSpec, name: str, runs: Runs) -> bool:
+    searches = {seed: [r for r in runs if (r.search, r.share) == (seed, 1)] for seed in task.seeds}
+    first = searches[task.seeds[0]]
+    return any(run.is_fatal for run in runs) or not any(
+        _search(task, name, seed, own, first) for seed, own in searches.items()
+    )
+
+
+def _is_waiting_or_done(runs: Runs) -> bool:
+    return any(run.summary is None or run.purpose != "trial" for run in runs)
+
+
+def _log_rate(rung: float, seed: int) -> float:
+    """Shift each seed's ladder by a random part of a rung, so that no unit is favoured."""
+    return round(RUNG * (rung + random.Random(seed).random()), 4)
+
+
+def _nearest_rung(log_rate: float, seed: int) -> int:
+    return round((log_rate - _log_rate(0, seed)) / RUNG)
+
+
+def _trial_seed(seed: int, number: int) -> int:
+    return seed * SEEDS_PER_SEARCH + number
+
+
+def _rungs(task: TaskSpec, runs: Runs) -> dict[int, Result]:
+    results = {}
+    for run in runs:
+        if run.rung is not None:
+            summary = run.summary or {}
+            start = summary.get("start_loss") or 0.0
+            has_learnt = tuning_score(summary, "loss") < start - LEARNT * abs(start)
+            results[run.rung] = Result(_score(task, run), has_learnt)
+    return results
 
 
 def _with(runs: Runs, purpose: str) -> list[ComparisonRun]:
@@ -117,17 +203,3 @@ def _with(runs: Runs, purpose: str) -> list[ComparisonRun]:
 
 def _score(task: TaskSpec, run: ComparisonRun) -> float:
     return tuning_score(run.summary or {}, task.rules.tune_on)
-
-
-def _result(task: TaskSpec, trial: ComparisonRun) -> Result:
-    summary = trial.summary or {}
-    start = summary.get("start_loss") or 0.0
-    return Result(_score(task, trial), tuning_score(summary, "loss") < start - LEARNT * abs(start))
-
-
-def _crashed_above_the_best(task: TaskSpec, trials: Runs, rate: str | None) -> bool:
-    """Return whether the last trial failed as an optimizer's arithmetic can at too high a rate."""
-    best, last = min(trials, key=lambda trial: _score(task, trial)), trials[-1]
-    if not rate or not last.failure or math.isinf(_score(task, best)):
-        return False
-    return last.failure.kind in ("crash", "error") and last.point[rate] > best.point[rate]

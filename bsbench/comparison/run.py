@@ -1,87 +1,113 @@
 """Runs a comparison to its end, under one progress bar, and writes its report."""
 
+import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 from bsbench import progress
-from bsbench.comparison.protocol import expected_runs, next_jobs
-from bsbench.comparison.spec import ComparisonSpec
+from bsbench.comparison.protocol import expected_cost, next_jobs
+from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.schema import Job
 from bsbench.launch.executors import Cluster, Executor, Pool, make_executor
 from bsbench.launch.forcing import Forcing
-from bsbench.progress import Progress, note, short_path
-from bsbench.runs.comparison import ComparisonRun, Record, begin_comparison, finish_comparison
+from bsbench.progress import Progress, note, short_path, warn
+from bsbench.runs.comparison import ComparisonRun, begin_comparison, finish_comparison
+lazy from bsbench.report.comparison import compared_tasks
+lazy from bsbench.report.result import Comparison
 lazy from bsbench.report.write import write_report
+lazy from bsbench.runs.table import read_store
 
 
-def run_comparison(spec: ComparisonSpec) -> tuple[Record, str]:
-    """Return its record, and the text that tells its verdict."""
+def run_comparison(spec: ComparisonSpec) -> tuple[Comparison, str]:
+    """Return its result, and the text that tells its verdict."""
     for task in spec.tasks:
         task.check()
-    record, expected, folder = spec.record(), expected_runs(spec), spec.output_dir
-    executor, forcing = make_executor(spec.launcher, spec.jobs, expected), Forcing(spec.jobs)
+    record, (runs, steps), folder = spec.record(), expected_cost(spec), spec.output_dir
+    executor, forcing = make_executor(spec.launcher, spec.jobs, runs), Forcing(spec.jobs)
     record.started = datetime.now(UTC).isoformat()
     begin_comparison(folder, record, is_named=bool(spec.rules.name))
-    note(_plan(spec, record.name, expected))
+    note(
+        f"Comparison {record.name}: {', '.join(spec.tasks[0].candidates)} on "
+        f"{', '.join(record.tasks)}, with {spec.rules.seeds} seeds and {record.trials} trials "
+        f"for each seed. That is about {runs:,} runs, and {steps:,} steps in all."
+    )
     if isinstance(executor, Pool):
         note(f"Running {executor.at_once} at a time. The same command resumes.")
     elif isinstance(executor, Cluster):
-        note(f"Submitting them in rounds. Logs: {short_path(executor.logs / '.submitit')}")
+        note(f"Submitting them as they are needed. Logs: {short_path(executor.logs / '.submitit')}")
 
-    with Progress("comparing", expected, unit="run") as bar, progress.quietly(), executor:
-        statuses = _run_all(spec, record.runs, executor, forcing, bar)
+    with Progress("comparing", runs, unit="run") as bar, progress.quietly(), executor:
+        statuses = run_all(spec, record.runs, executor, bar, forcing.stamp)
+        for task in spec.tasks:
+            record.tasks[task.name].timings = _timings(task, record.runs, executor)
     note(f"Runs: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")
     record.ended = datetime.now(UTC).isoformat()
     finish_comparison(folder, record)
-    if not record.errors():
+    store = read_store(folder)
+    result = Comparison(record, compared_tasks(record, folder, store.runs), folder)
+    if not result.has_errors:
         forcing.finish()
-    return record, write_report(folder, folder / "report", only_latest_comparison=True)
+    return result, write_report(folder, folder / "report", latest=record.name, store=store)
 
 
-def _run_all(
+def run_all(
     spec: ComparisonSpec,
     runs: list[ComparisonRun],
     executor: Executor,
-    forcing: Forcing,
     bar: Progress,
+    stamp: Callable[[Job], Job] = lambda job: job,
 ) -> Counter[str]:
+    """Fill `runs` with all that the comparison needs, and count how they ended."""
     under_way: dict[Job, ComparisonRun] = {}
     statuses: Counter[str] = Counter()
+    # A run's end can free only jobs of its own task, and asking for those alone is quicker.
+    by_task = {
+        task.name: (replace(spec, tasks=[task]), list[ComparisonRun]()) for task in spec.tasks
+    }
 
     def submit(jobs: dict[Job, ComparisonRun]) -> None:
         under_way.update(jobs)
         executor.submit(jobs)
 
-    def start_what_is_ready() -> None:
-        ready = next_jobs(spec, runs)
+    def start_what_is_ready(task: str) -> None:
+        alone, made = by_task[task]
+        ready = next_jobs(alone, made)
+        made.extend(ready.values())
         runs.extend(ready.values())
-        submit({forcing.stamp(job): run for job, run in ready.items()})
+        submit({stamp(job): run for job, run in ready.items()})
         bar.expect(max(bar.total or 0, len(runs)))
 
-    start_what_is_ready()
+    for task in by_task:
+        start_what_is_ready(task)
     for job, outcome in executor.outcomes():
         run = under_way.pop(job)
         if outcome.status == "busy":  # another command has this very run, so wait for its result
             submit({replace(job): run})
             continue
-        run.run, run.summary, run.failure = (
-            Path(outcome.folder).name,
-            outcome.summary,
-            outcome.failure,
-        )
+        run.summary, run.failure = outcome.summary, outcome.failure
+        run.run = os.path.relpath(outcome.folder, spec.output_dir) if outcome.folder else ""
         statuses[outcome.status] += 1
-        start_what_is_ready()
+        start_what_is_ready(run.task)
         bar.advance(took_time=outcome.status != "skipped")
+    # The order in which runs happened to end must not show in the results.
+    runs.sort(key=lambda run: (run.search, run.share, run.purpose != "trial"))
     return statuses
 
 
-def _plan(spec: ComparisonSpec, name: str, expected: int) -> str:
-    optimizers, tasks = spec.tasks[0].candidates, [task.name for task in spec.tasks]
-    further = 2 * len(spec.seeds) * sum(task.rules.speedup for task in spec.tasks)
-    return (
-        f"Comparison {name}: {', '.join(optimizers)} on {', '.join(tasks)}, with "
-        f"{spec.rules.trials} trials and {len(spec.seeds)} seeds each: {expected} runs"
-        + (f", and up to {further} more if a speed-up is large." if further else ".")
-    )
+def _timings(
+    task: TaskSpec, runs: list[ComparisonRun], executor: Executor
+) -> dict[str, list[float]]:
+    """Time the optimizers at settings that they chose, now that nothing else is running."""
+    finished = [run for run in runs if (run.summary or {}).get("status") == "finished"]
+    jobs = {
+        r.optimizer: task.job(r) for r in finished if (r.task, r.purpose) == (task.name, "final")
+    }
+    if not task.rules.speedup or len(jobs) < 2:
+        return {}
+    executor.submit([replace(next(iter(jobs.values())), to_time=jobs)])
+    [(_, outcome)] = executor.outcomes()
+    if outcome.failure:
+        warn(f"There is no speed-up in seconds on {task.name}, as timing failed: {outcome.error}")
+    return outcome.summary

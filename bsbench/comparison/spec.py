@@ -5,25 +5,50 @@ import json
 import math
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bsbench.caches import per_command_dict
+from bsbench.comparison.space import (
+    DECAY_IN_GRADIENT,
+    DECOUPLED_DECAY,
+    Space,
+    is_number,
+    size_of,
+    usual_range,
+    values_at,
+)
 from bsbench.config.roles import deciding_settings
-from bsbench.config.schema import Command, Config, Job, Rules
+from bsbench.config.schema import Config, Job, Rules
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
+from bsbench.processes import call_in_child
 from bsbench.progress import note
-from bsbench.runs.comparison import ComparisonRun, OptimizerRecord, Purpose, Record, TaskRecord
+from bsbench.runs.comparison import (
+    FORMAT,
+    TRIALS_FOLDER,
+    ComparisonRun,
+    OptimizerRecord,
+    Purpose,
+    Record,
+    TaskRecord,
+)
+lazy from bsbench.custom import notebook
 lazy from bsbench.custom.build import check_custom
 lazy from bsbench.seeds import CPU
 lazy from bsbench.tasks import make_task
 lazy from bsbench.training import optimizer_spec
+lazy from bsbench.training.decay import adds_decay_to_gradient
 lazy from bsbench.training.optimizers import OptimizerSpec, Point
 lazy from bsbench.training.schedules import EVALUATIONS_BY_DEFAULT, Budget
 
 VAL_FRACTION = 0.2
 WARM_UP = 0.05  # of the budget
+PROBE_SECONDS = 60.0
+SHARES_TO_CHECK = [number / 16 for number in range(17)]  # which reach every value of a short list
+
+_probed: dict[str, bool] = per_command_dict({})  # by an optimizer's settings, for all tasks
 
 
 @dataclass(frozen=True)
@@ -32,21 +57,59 @@ class Candidate:
 
     job: Job
     settings: dict[str, Any]  # the same before they were checked, which blanks the unused ones
-    pinned: frozenset[str] = frozenset()  # the optimizer's settings that are not to be tuned
+    ranges: Space = field(default_factory=dict)  # the user's, which add to the usual ones
+    pinned: frozenset[str] = frozenset()  # the settings that are not to be tuned
+    may_tune: bool = True
 
     @cached_property
     def optimizer(self) -> OptimizerSpec:
         return optimizer_spec(self.job.config)
 
-    @cached_property
-    def space(self) -> dict[str, list]:
-        return {k: values for k, values in self.optimizer.space.items() if k not in self.pinned}
+    @property
+    def rate(self) -> str | None:
+        return self.optimizer.rate if self.may_tune else None
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.rate or size_of(self.space))
 
     @cached_property
-    def start(self) -> Point:
-        """Return the first point of its search. A rate of None is left to the range test."""
-        tuned = filter(None, [self.optimizer.rate, *self.space])
-        return {name: self.optimizer.defaults.get(name) for name in tuned}
+    def space(self) -> Space:
+        if not self.may_tune:
+            return {}
+        free = {k: v for k, v in self.optimizer.arguments.items() if k not in self.pinned}
+        space: Space = {k: found for k, v in free.items() if (found := usual_range(k, v))}
+        if "weight_decay" in free.keys() - self.ranges.keys():
+            space["weight_decay"] = (
+                DECAY_IN_GRADIENT if self._decays_gradient() else DECOUPLED_DECAY
+            )
+        return space | {name: each for name, each in self.ranges.items() if name not in self.pinned}
+
+    @property
+    def untuned(self) -> list[str]:
+        """Return the numeric settings that no search moves, and that the user has not set."""
+        known = {self.optimizer.rate, *self.space, *self.pinned}
+        return [
+            name
+            for name, value in self.optimizer.arguments.items()
+            if name not in known
+            and all(map(is_number, value if isinstance(value, list) else [value]))
+        ]
+
+    def _decays_gradient(self) -> bool:
+        """Try it at the middle of the usual ranges. If it cannot be tried, take it as decoupled."""
+        usual = {
+            k: found for k, v in self.optimizer.arguments.items() if (found := usual_range(k, v))
+        }
+        point = values_at(usual, [0.5] * size_of(usual))  # type: ignore[arg-type]
+        point |= {self.rate: self.optimizer.usual_rate} if self.rate else {}
+        optimizer = self.settings["optimizer"] | self.optimizer.settings_at(point, 1)
+        config = validate(self.settings | {"optimizer": optimizer}, "train")
+        if (key := config.optimizer.model_dump_json()) not in _probed:
+            probe = partial(adds_decay_to_gradient, config, dict(notebook.defined))
+            is_users = "_target_" in optimizer
+            _probed[key] = call_in_child(probe, False, PROBE_SECONDS) if is_users else probe()
+        return _probed[key]
 
 
 class TaskData(NamedTuple):
@@ -91,23 +154,26 @@ class TaskSpec:
             given["warmup_steps"] or given["warmup_epochs"] * budget.steps_per_epoch
         ) / budget.steps
 
+    @cached_property
+    def seeds(self) -> list[int]:
+        first = next(iter(self.candidates.values())).job.config.seed + 1
+        return list(range(first, first + self.rules.seeds))
+
     def check(self) -> None:
-        """Refuse any value that a search could try and an optimizer would not take."""
+        """Refuse any range whose ends an optimizer's settings or signature would not take."""
         for name, each in self.candidates.items():
-            if (rate := each.optimizer.rate) in each.space:
-                raise InputError(f"{name}: remove {rate} from its search. It needs no list.")
-            for other in [
-                {},
-                *({k: value} for k, values in each.space.items() for value in values),
-            ]:
-                check_custom(self.job(self.run(name, "trial", 0, each.start | other)).config)
+            if (rate := each.optimizer.rate) in each.ranges:
+                raise InputError(f"{name}: remove the range of {rate}. It is tuned without one.")
+            start = {each.rate: each.optimizer.usual_rate} if each.rate else {}
+            for share in SHARES_TO_CHECK:
+                point = start | values_at(each.space, [share] * size_of(each.space))
+                check_custom(self.job(self.run(name, 0, "trial", 0, point)).config)
 
     def run(
-        self, optimizer: str, purpose: Purpose, seed: int, point: Point, **more: Any
+        self, optimizer: str, search: int, purpose: Purpose, seed: int, point: Point, **more: Any
     ) -> ComparisonRun:
-        return ComparisonRun(
-            task=self.name, optimizer=optimizer, purpose=purpose, seed=seed, point=point, **more
-        )
+        own = {"task": self.name, "optimizer": optimizer, "search": search, "purpose": purpose}
+        return ComparisonRun(**own, seed=seed, point=point, **more)  # type: ignore[arg-type]
 
     def job(self, run: ComparisonRun) -> Job:
         """Return the job for a run. On any share of the budget, it has a whole schedule."""
@@ -116,10 +182,6 @@ class TaskSpec:
         steps = max(round(run.share * budget.steps), 1)
         warm_up = {"warmup_steps": round(self.warm_up * steps), "warmup_epochs": 0.0}
         epochs = base["optimizer"].get("max_passes") or budget.steps / budget.steps_per_epoch
-        # A value that is the class's own is left to it, as a plain run would leave it.
-        point = {
-            k: v for k, v in run.point.items() if k == optimizer.rate or v != candidate.start[k]
-        }
 
         trainer = base["trainer"] | {"score_test": "last" if run.purpose == "final" else False}
         every = candidate.job.config.trainer.eval_every
@@ -128,16 +190,16 @@ class TaskSpec:
         if optimizer.is_full_batch or run.share != 1:
             trainer["steps"] = steps
         every = every or math.ceil(steps / EVALUATIONS_BY_DEFAULT)
-        changes = {
+        changes: dict[str, Any] = {
             "seed": run.seed,
             "dataset": base["dataset"] | {"val_fraction": self.data.val_fraction},
-            "optimizer": base["optimizer"] | optimizer.settings_at(point, run.share * epochs),
+            "optimizer": base["optimizer"] | optimizer.settings_at(run.point, run.share * epochs),
             "scheduler": base["scheduler"] | warm_up,
             "trainer": trainer | {"eval_every": every if run.purpose == "final" else steps},
         }
-        command: Command = "lr-range-test" if run.purpose == "range test" else "train"
-        config = validate(base | changes, command)
-        return replace(candidate.job, command=command, config=config, purpose=run.purpose)
+        if run.purpose != "final":
+            changes["output_dir"] = candidate.job.config.output_dir / TRIALS_FOLDER
+        return replace(candidate.job, config=validate(base | changes, "train"), purpose=run.purpose)
 
 
 @dataclass(frozen=True)
@@ -162,43 +224,32 @@ class ComparisonSpec:
     def output_dir(self) -> Path:
         return self.jobs[0].config.output_dir
 
-    @cached_property
-    def tuning_seed(self) -> int:
-        return self.jobs[0].config.seed
-
-    @property
-    def seeds(self) -> list[int]:
-        return [self.tuning_seed + 1 + number for number in range(self.rules.seeds)]
-
     def record(self) -> Record:
         tasks, digests = {}, []
         for task in self.tasks:
             optimizers = {}
             for name, each in task.candidates.items():
-                rate, description = each.optimizer.rate, each.optimizer.description
                 optimizers[name] = OptimizerRecord(
-                    rate=rate, space=each.space, description=description
+                    rate=each.rate,
+                    space={key: str(values) for key, values in each.space.items() if values.size},
+                    untuned=each.untuned if each.may_tune else [],
+                    description=each.optimizer.description,
                 )
-                what = [
-                    task.name,
-                    task.data.fingerprint,
-                    task.warm_up,
-                    task.rules.tune_on,
-                    each.space,
-                ]
-                digests.append(_digest(each.job.config, name, self.baseline, *what))
+                what = [task.name, task.data.fingerprint, task.warm_up, task.rules.tune_on]
+                ranges = repr([each.ranges, sorted(each.pinned)])
+                digests.append(_digest(each.job.config, name, self.baseline, ranges, *what))
             if task.rules.speedup:
                 digests.append(f"speed-ups on {task.name}")
+            steps, tune_on = task.data.budget.steps, task.rules.tune_on
             tasks[task.name] = TaskRecord(
-                tune_on=task.rules.tune_on, steps=task.data.budget.steps, optimizers=optimizers
+                tune_on=tune_on, steps=steps, seeds=task.seeds, optimizers=optimizers
             )
         return Record(
+            format=FORMAT,
             name=self.rules.name or self.name,
             command=self.command,
             baseline=self.baseline,
             trials=self.rules.trials,
-            tuning_seed=self.tuning_seed,
-            seeds=self.seeds,
             tasks=tasks,
             digests=digests,
         )

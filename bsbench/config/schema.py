@@ -41,8 +41,8 @@ Betas = Annotated[list[Share], Field(min_length=2, max_length=2)]
 Location = Annotated[Path, Field(strict=False), NEITHER]
 Columns = Annotated[list[str | int], READING]
 DecayOn = Annotated[Literal["all", "matrices"], ADDED]  # matrices: not biases or norms
-# For `compare`: settings to tune beside the rate, each with its values in order.
-Search = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], NEITHER]
+# For `compare`: more settings to tune, each with a list of values or with `interval(LOW,HIGH)`.
+Search = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)] | str], NEITHER]
 Encoding = Annotated[str | None, READING, ADDED]  # of a user's text file; null: detected
 Command = Literal["train", "lr-range-test"]
 
@@ -202,7 +202,7 @@ class CustomOptimizer(Custom):
     create_graph: Annotated[bool, ADDED] = False  # it differentiates the gradient
     matrices_only: Annotated[bool, ADDED] = False  # although it does not refuse other weights
     own_schedule: Annotated[bool, NEITHER] = False  # so it gets none of ours, nor a warm-up
-    search: Annotated[Search | None, NEITHER] = None  # null: those of its arguments that we know
+    search: Annotated[Search | None, NEITHER] = None
 
 
 class TaskModel(Section):
@@ -426,8 +426,9 @@ class Rules(Section):
 
     # Null: the suite's or the task's, with a number if a different comparison has that name.
     name: Annotated[str, Field(pattern=r"^[\w+-]{1,40}$")] | None = None
-    trials: PositiveInt = 8  # per optimizer and task
-    seeds: PositiveInt = 5
+    # Per optimizer, task and seed. With 0, the optimizers run as they come.
+    trials: Annotated[int, Field(ge=0, le=1000)] = 12
+    seeds: Annotated[int, Field(ge=1, le=1000)] = 5  # each makes a search and one final run
     baseline: str | None = None  # null: adamw if it is listed, else the last one
     speedup: bool = False  # also train the baseline on other budgets
     tune_on: Literal["loss", "metric"] = "loss"  # of the validation split, at the last step
@@ -542,5 +543,10 @@ class Job:
     names_scheduler: bool = True  # if not, an optimizer that wants no schedule gets none
     resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
     forced_at: str | None = None  # with force=true: when the command was first given
-    purpose: str | None = None  # in a comparison: range test, trial, final or ladder
+    purpose: str | None = None  # in a comparison: trial, final or ladder
+    to_time: dict[str, Job] = field(default_factory=dict)  # if any, it only times these
     definitions: dict[str, Definition] = field(default_factory=dict)  # for another process
+
+    @property
+    def keeps_weights(self) -> bool:
+        return self.purpose in (None, "final")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
@@ -20,6 +21,7 @@ from bsbench.launch.devices import Hardware, prepare_process, resolve_hardware, 
 from bsbench.launch.identify import content_facts
 from bsbench.launch.ranks import lead_torchrun, run_in_ranks
 from bsbench.launch.run import TensorBoardLogger, carry_out
+from bsbench.launch.timing import time_optimizers
 from bsbench.progress import note, short_path, warn
 from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.identity import Facts, revisions, run_name
@@ -38,8 +40,11 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
     notebook.defined.update(job.definitions)
     where, is_tuning = "", bool(job.config.dataset.val_fraction)
     try:
+        if job.to_time:
+            configs = {name: _scheduled(each).config for name, each in job.to_time.items()}
+            return Outcome("finished", summary=time_optimizers(configs))
         hardware = resolve_hardware(job.config)
-        job = optimizer_spec(job.config).with_schedule(job)
+        job = _scheduled(job)
         facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
         facts |= content_facts(job.config)
         folder = _folder_of(job, facts)
@@ -62,9 +67,19 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
         )
     except Exception as error:
         interrupts.check()
-        if not (isinstance(error, InputError | RunError) or is_out_of_memory(error)):
+        failure = _failure(error, job.config)
+        if failure.kind == "crash" and job.purpose == "trial":  # a search can meet dozens of these
+            line = traceback.extract_tb(error.__traceback__)[-1]
+            failure = Failure(
+                "crash", f"{failure.message} ({Path(line.filename).name}, line {line.lineno})"
+            )
+        elif failure.kind == "crash" and not isinstance(error, RunError):
             warn(traceback.format_exc())
-        return Outcome("failed", where, failure=_failure(error, job.config))
+        return Outcome("failed", where, failure=failure)
+
+
+def _scheduled(job: Job) -> Job:
+    return optimizer_spec(job.config).with_schedule(job)
 
 
 def _folder_of(job: Job, facts: Facts) -> RunFolder:

@@ -96,12 +96,16 @@ def carry_out(job: Job, facts: Facts, folder: RunFolder, world: World) -> None:
             ending = Study(config, world, writer, saved).run()
             _add_loggers(config, writer)
         else:
-            ending = _train(task, config, world, writer, saved)
+            ending = _train(task, config, world, writer, saved, job.keeps_weights)
         writer.close()
         writer.save(**ending)
+        if not job.keeps_weights:
+            writer.drop_checkpoint()
 
 
-def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: State) -> Row:
+def _train(
+    task: Task, config: Config, world: World, writer: RunWriter, saved: State, keeps_weights: bool
+) -> Row:
     """Train one model, and return how that ended, for the summary."""
     training = Training(task, config, config.seed, world, saved)
     found, budget = saved.get("range_test", {}), training.budget
@@ -142,7 +146,7 @@ def _train(task: Task, config: Config, world: World, writer: RunWriter, saved: S
                 progress.describe(
                     f"{position()}: {describe_scores(row, task.metric.name, is_tuning)}"
                 )
-            if training.stop_reason or world.leader_says(clock.is_due()):
+            if keeps_weights if training.stop_reason else world.leader_says(clock.is_due()):
                 with clock.saving():
                     state = training.state()
                     if world.is_leader:

@@ -1,14 +1,17 @@
 """The figures that only a comparison has."""
 
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
+from numpy.typing import NDArray
 
-from bsbench.report.comparison import ComparedTask, overall_speedups
+from bsbench.report.comparison import ComparedTask, counted_trials, overall_speedups
 from bsbench.report.speedup import Speedup
 from bsbench.report.style import (
     MARKERS,
@@ -19,6 +22,7 @@ from bsbench.report.style import (
     new_figure,
     plain,
 )
+from bsbench.runs.comparison import BRACKET
 
 BOUND_MARKERS = {"over": ">", "under": "<"}
 
@@ -40,7 +44,7 @@ def speedups(tasks: list[ComparedTask], colours: Palette, baseline: str) -> Figu
                 if pair and pair[unit]:
                     height = row + 0.7 * ((number + 0.5) / len(names) - 0.5)
                     _draw_speedup(axes, pair[unit], height, colours[name])
-                    ends += pair[unit].interval
+                    ends += filter(math.isfinite, pair[unit][:3])
     for axes, cost in zip(panels, ["gradient evaluations", "seconds"], strict=True):
         axes.axvline(1, color="0.3", linewidth=0.8)
         axes.set_xscale("log", base=2)
@@ -59,28 +63,24 @@ def speedups(tasks: list[ComparedTask], colours: Palette, baseline: str) -> Figu
 
 
 def _draw_speedup(axes: Axes, speedup: Speedup, height: float, colour: str) -> None:
-    axes.plot(speedup.interval, [height, height], color=colour)
+    axes.plot([speedup.low, speedup.high], [height, height], color=colour)
     axes.plot(speedup.value, height, BOUND_MARKERS.get(speedup.bound, "o"), color=colour, ms=5)
 
 
 def rates(task: ComparedTask, colours: Palette) -> Figure:
     figure, [axes] = new_figure(f"{task.title}: the trials")
     tuned = [row for row in task.rows.itertuples() if row.rate and len(row.trials)]
-    edge, lines = _fit_scores(axes, task, tuned), []
+    edge, lines = _fit_scores(axes, task, [row.trials.score.to_numpy() for row in tuned]), []
     for row, style in _styled(tuned, colours):
         points, shown = list(row.trials.point), _unit(task) * row.trials.score.to_numpy()
         tried = np.array([point[row.rate] for point in points])
-        is_plain = np.array([all(p[k] == points[0][k] for k in row.space) for p in points])
-        on_line = [n for n in np.argsort(tried) if is_plain[n]]
-        lines += axes.plot(tried[on_line], shown[on_line], **style)
-        marks = {"marker": style["marker"], "color": style["color"], "linestyle": "", "ms": 4}
-        axes.plot(tried[~is_plain], shown[~is_plain], markerfacecolor="white", **marks)
+        marks = {"marker": style["marker"], "color": style["color"], "linestyle": "", "ms": 3}
+        lines += axes.plot(tried, shown, alpha=0.6, **marks)
         low, high = axes.get_ylim()
         outside = tried[~((low <= shown) & (shown <= high))]
         axes.plot(outside, np.full(len(outside), edge), clip_on=False, in_layout=False, **marks)
-        if row.chosen:
-            best = points.index(row.chosen)
-            axes.plot(tried[best], shown[best], "o", ms=11, mfc="none", color=style["color"])
+        is_chosen = np.array([point in list(row.runs.point) for point in points])
+        axes.plot(tried[is_chosen], shown[is_chosen], "o", ms=9, mfc="none", color=style["color"])
     axes.set(xscale="log", xlabel="learning rate")
     add_legend(
         figure, lines, [r.label if r.rate == "lr" else f"{r.label} ({r.rate})" for r in tuned]
@@ -91,10 +91,14 @@ def rates(task: ComparedTask, colours: Palette) -> Figure:
 def best_so_far(task: ComparedTask, colours: Palette) -> Figure:
     figure, [axes] = new_figure(f"{task.title}: the best trial so far")
     tuned, lines = [row for row in task.rows.itertuples() if len(row.trials)], []
-    _fit_scores(axes, task, tuned)
+    drawn = []
     for row, style in _styled(tuned, colours):
-        best = _unit(task) * row.trials.score.cummin().to_numpy()
-        lines += axes.plot(np.arange(len(best)) + 1, best, **style)
+        searches = [counted_trials(each) for _, each in row.trials.groupby("search")]
+        best = _unit(task) * pd.DataFrame(searches).cummin(axis=1).median().to_numpy()
+        first = BRACKET - 1 if row.trials.rung.notna().any() else 0  # the bracket comes all at once
+        lines += axes.plot(np.arange(first, len(best)) + 1, best[first:], **style)
+        drawn.append(best[first:] / _unit(task))
+    _fit_scores(axes, task, drawn, share=1)
     axes.set_xlabel("trials")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     add_legend(figure, lines, [row.label for row in tuned])
@@ -114,12 +118,11 @@ def _unit(task: ComparedTask) -> float:
     return 1 if task.record.tune_on == "loss" else -task.metric.sign * task.unit.scale
 
 
-def _fit_scores(axes: Axes, task: ComparedTask, rows: list[Any]) -> float:
-    """Leave the worst trials out of view, and return the worse end of the axis."""
-    scores = [row.trials.score.to_numpy() for row in rows]
+def _fit_scores(axes: Axes, task: ComparedTask, scores: list[NDArray], share: float = 0.8) -> float:
+    """Keep the best `share` of the scores in view, and return the worse end of the axis."""
     scores = [each[np.isfinite(each)] for each in scores if np.isfinite(each).any()] or [np.ones(1)]
     best = min(map(np.min, scores))
-    worst = max(np.quantile(np.concatenate(scores), 0.8, method="lower"), *map(np.min, scores))
+    worst = max(np.quantile(np.concatenate(scores), share, method="lower"), *map(np.min, scores))
     room = worst - best or abs(best) / 10 or 1
     ends = np.array([best - 0.08 * room, worst + 0.15 * room]) * _unit(task)
     if _unit(task) > 0 and best > 0 and worst > 2 * best:

@@ -9,11 +9,12 @@ from bsbench.report import cells, comparison_figures, figures
 from bsbench.report.comparison import ComparedTask
 from bsbench.report.formats import Cells, Table, as_csv
 from bsbench.report.labels import assignment
+from bsbench.report.methods import methods
 from bsbench.report.names import Names, slug
 from bsbench.report.scores import significant
 from bsbench.report.sections import Plot, Section
 from bsbench.report.style import Palette, palette
-from bsbench.report.wording import bracket, caveats, factor, methods, verdict_lines
+from bsbench.report.wording import bracket, caveats, factor, verdict_lines
 from bsbench.runs.comparison import Record
 
 MARKS = {"better": " ▲", "worse": " ▼"}
@@ -59,25 +60,48 @@ def _csv_row(task: ComparedTask, row: Any, baseline: str, tuned: list[str]) -> d
         "optimizer": row.optimizer,
         "baseline": baseline,
         "metric": task.metric.name if task.rows.seeds.any() else None,
-        "trials": len(row.trials),
+        "trials": row.trials_per_seed,
         "seeds": row.seeds,
         "lr": row.chosen.get(row.rate),
     }
     speedup, is_one = row.in_steps, row.optimizer == baseline and any(task.rows.in_steps)
-    low, high = speedup.interval if speedup else (None, None)
     judged = ["mean", "ci_low", "ci_high", "difference", "difference_low", "difference_high"]
     results = {
         **{key: getattr(row, key) for key in [*judged, "verdict"]},
         "speedup": speedup.value if speedup else 1.0 if is_one else None,
-        "speedup_low": low,
-        "speedup_high": high,
+        "speedup_low": speedup and speedup.low,
+        "speedup_high": speedup and speedup.high,
         "speedup_bound": speedup and speedup.bound,
-        **{key: getattr(row, key) for key in ("p_value", "detectable", "diverged", "bracketed")},
+        **{key: getattr(row, key) for key in ("p_value", "detectable", "diverged")},
+        "bracketed": not (row.error or row.objection),
         "note": row.error or row.reason,
     }
     taken = facts.keys() | results.keys()
     settings = {f"optimizer.{k}" if k in taken else k: row.chosen.get(k) for k in tuned}
     return facts | settings | results
+
+
+def choices_csv(tasks: Sequence[ComparedTask]) -> str:
+    """Return a row per task, optimizer and seed, with what its search chose and how that scored."""
+    rows = []
+    for task in tasks:
+        for row in task.rows.itertuples():
+            for run in row.runs.itertuples():
+                summary = run.summary if run.status == "finished" else {}
+                found = {"task": task.title, "optimizer": row.optimizer, "seed": run.seed}
+                scores = {"status": run.status, "metric": task.metric.name}
+                scores["val_loss"] = summary.get("val_loss")
+                scores |= {
+                    f"{s}_score": summary.get(task.metric.column(s)) for s in ("val", "test")
+                }
+                settings = {"lr": run.point.get(row.rate)}
+                taken = found.keys() | scores.keys() | {"lr", "run"}
+                for key, value in run.point.items():
+                    if key != row.rate:
+                        settings[f"optimizer.{key}" if key in taken else key] = value
+                rows.append((found | settings, scores | {"run": run.run}))
+    header = list(dict.fromkeys(key for part in (0, 1) for row in rows for key in row[part]))
+    return as_csv(header, [[(first | last).get(key) for key in header] for first, last in rows])
 
 
 def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
@@ -119,8 +143,7 @@ def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette
     rows = [_cells(task, row) for row in task.rows.itertuples()]
     whole = Table.of(name, task.title, rows, bold=frozenset((n, score) for n in _best(task)))
     ladder = ", ".join(
-        f"{_tuned_on(task, sum(scores) / len(scores))} at {share:g}×"
-        for share, scores in task.ladder.items()
+        f"{_tuned_on(task, score)} at {share:g}×" for share, score in task.ladder.median().items()
     )
     parts = {
         "differences": (
@@ -129,10 +152,10 @@ def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette
         ),
         "speed-ups": (
             ["In steps", "In seconds"],
-            f"Steps count gradient evaluations. The validation {task.score_name} of {baseline}, "
-            f"not retuned, is {ladder} the budget.",
+            f"Steps count gradient evaluations. The median validation {task.score_name} of "
+            f"{baseline} is {ladder} the budget.",
         ),
-        "settings": (["Trials", "Chosen settings"], ""),
+        "settings": (["Trials", "Chosen settings"], "The median over the seeds."),
         "costs": (cells.SPEED, ""),
         "tuning costs": (["Trials, seconds", *cells.RANGE_TEST], ""),
     }
@@ -155,7 +178,7 @@ def _cells(task: ComparedTask, row: Any) -> Cells:
         "Corrected p": significant(row.p_value, 2),
         DETECTABLE: task.unit.number(row.detectable),
         **{key: factor(each) + bracket(each) if each else "" for key, each in speedups.items()},
-        "Trials": str(len(row.trials)),
+        "Trials": str(row.trials_per_seed),
         "Chosen settings": ", ".join(assignment(*pair) for pair in row.chosen.items()),
         **cells.speed_cells(row.runs),
         "Trials, seconds": significant(seconds) if seconds else "",
@@ -195,12 +218,14 @@ def task_plots(task: ComparedTask, colours: Palette) -> Iterator[tuple[str, str,
     yield "losses", caption, partial(figures.losses, task, colours)
     if any(row.rate and len(row.trials) for row in task.rows.itertuples()):
         caption = (
-            "The trials. A ring is the chosen one, a hollow marker has other settings changed "
-            "too, and a marker on the edge diverged or is off the scale."
+            "The trials of all seeds, which also differ in other settings. A ring marks a chosen "
+            "one, and a marker on the edge diverged or is off the scale."
         )
         yield "rates", caption, partial(comparison_figures.rates, task, colours)
     if any(map(len, task.rows.trials)):
-        caption = "The best result so far. A line that is still falling could use more trials."
+        caption = (
+            "The best trial so far, as the median over seeds. A line that still falls needs more."
+        )
         yield "trials", caption, partial(comparison_figures.best_so_far, task, colours)
     for run in task.runs.query("purpose == 'range test' and status != 'missing'")[:1].itertuples():
         caption = "The range test that Bsadam's search started from."

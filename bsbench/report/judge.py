@@ -1,8 +1,10 @@
 """The one judge: whether an optimizer is better or worse than a baseline, or that is unclear."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from bsbench.report.scores import DIVERGED, interval, last_values, metric_of
 from bsbench.report.statistics import Interval, mean_interval
 from bsbench.runs.comparison import tuning_score
 
-LEVEL = 0.05  # the chance of any false verdict in a whole comparison
+LEVEL = 0.05  # the chance that an optimizer which equals the baseline gets any verdict
 MIN_PAIRS = 3  # of seeds or networks, for a verdict
 DIFFERENCE = ("difference", "difference_low", "difference_high", "pairs")
 
@@ -26,7 +28,7 @@ def judge(
     split: str = "test",
     measure: Measure = last_values,
     margin: float = 0.0,
-    corrected: bool = True,
+    correct_over: Literal["optimizer", "all"] | None = "optimizer",
     held_out: bool = True,
 ) -> pd.DataFrame:
     """Return a row per task and optimizer, with its mean, its difference and its verdict.
@@ -35,10 +37,11 @@ def judge(
         runs: Rows of the table of runs. Trials and other budgets are never scored.
         measure: Gives one optimizer's scores in a column, by seed or by network.
         margin: How far an optimizer may trail the baseline and still be `better`.
-        corrected: Whether Holm's correction covers all the verdicts.
+        correct_over: Which verdicts Holm's correction covers. Over one optimizer's tasks, adding a
+            rival changes nobody's verdict.
         held_out: Whether the scores come from a finite split, which limits what they can show.
     """
-    rows, rivals = [], []
+    rows, families = list[dict](), defaultdict(list)
     for task, of_task in runs.groupby("task", sort=False):
         metric = metric_of(of_task)
         column = metric.column(split)
@@ -46,27 +49,51 @@ def judge(
             name: _result(own, column, measure) | {"task": task, "optimizer": name}
             for name, own in of_task.groupby("optimizer", sort=False)
         }
-        theirs = results[baseline]
-        for row in results.values():
-            rows.append(row)
-            if row is not theirs:
-                difference = interval(row["runs"], column, row["scores"], theirs["scores"])
-                if not held_out:
-                    difference = mean_interval((row["scores"] - theirs["scores"]).dropna())
-                row |= zip(DIFFERENCE, difference, strict=True)
-                lead = difference.times(metric.sign).plus(margin)
-                objection = _objection(row, "it", "its")
-                objection = objection or _objection(theirs, "the baseline", "the baseline's")
-                rivals.append((row, theirs, lead, objection))
+        rows += results.values()
+        theirs = results.pop(baseline)
+        for name, row in results.items():
+            compare = partial(interval, row["runs"], column) if held_out else _plain_interval
+            row |= zip(DIFFERENCE, compare(row["scores"], theirs["scores"]), strict=True)
+            lead = compare(*_with_divergence(row, theirs, metric.sign)).times(metric.sign)
+            objection = _objection(row, "it", "its")
+            objection = objection or _objection(theirs, "the baseline", "the baseline's")
+            row |= {"verdict": "unclear", "reason": objection}
+            family = {"optimizer": name, "all": "", None: (task, name)}[correct_over]
+            families[family].append((row, theirs["runs"], lead.plus(margin)))
 
-    p_values = [1.0 if objection else p_value(lead) for _, _, lead, objection in rivals]
-    p_values = holm(p_values) if corrected else p_values
-    level = LEVEL / max(sum(p > LEVEL for p in p_values), 1) if corrected else LEVEL
-    for (row, theirs, lead, objection), p in zip(rivals, p_values, strict=True):
-        row |= {"verdict": "unclear", "reason": objection}
-        if not objection:
-            row |= _verdict(row["runs"], theirs["runs"], lead, p, level)
+    for family in families.values():
+        p_values = holm([1.0 if row["reason"] else p_value(lead) for row, _, lead in family])
+        level = LEVEL / max(sum(p > LEVEL for p in p_values), 1)
+        for (row, others, lead), p in zip(family, p_values, strict=True):
+            if not row["reason"]:
+                row |= _verdict(row["runs"], others, lead, p, level)
     return pd.DataFrame(rows)
+
+
+def _plain_interval(ours: pd.Series, theirs: pd.Series) -> Interval:
+    return mean_interval((ours - theirs).dropna())
+
+
+def _with_divergence(ours: dict, theirs: dict, sign: int) -> list[pd.Series]:
+    """Return both optimizers' scores, with the same bad one for each seed that diverged.
+
+    It is worse than the worst by the spread of them all. That treats the two alike, so one test
+    covers both ways of losing, and its level holds however often they diverge.
+    """
+    scores = [each["scores"] for each in (ours, theirs)]
+    merits = sign * np.concatenate(scores)
+    merits = merits[np.isfinite(merits)]
+    if not len(merits) or any(each.index.nlevels > 1 for each in scores):
+        return scores
+    bad = sign * (merits.min() - (np.ptp(merits) or abs(merits[0]) or 1))
+    return [
+        each.where(np.isfinite(each)).reindex([*each.index, *_diverged(row["runs"])]).fillna(bad)
+        for each, row in zip(scores, (ours, theirs), strict=True)
+    ]
+
+
+def _diverged(runs: pd.DataFrame) -> set[int]:
+    return {seed for seed, status in zip(runs.seed, runs.status, strict=True) if status in DIVERGED}
 
 
 def p_value(lead: Interval) -> float:
@@ -90,7 +117,7 @@ def _standard_error(lead: Interval) -> float:
 
 def _result(runs: pd.DataFrame, column: str, measure: Measure) -> dict[str, Any]:
     """Return what is known of one optimizer on one task, before it meets the baseline."""
-    error = next(filter(None, runs.get("error", [])), "")
+    error, objection = _trouble(runs) if "purpose" in runs else ("", "")
     scored = runs[runs.role.isin(["final", ""]) & (not error)]
     scores = measure(scored, column)
     return {
@@ -103,39 +130,57 @@ def _result(runs: pd.DataFrame, column: str, measure: Measure) -> dict[str, Any]
         "verdict": "baseline",
         "reason": "",
         "error": error,
-        "bracketed": bool(runs["bracketed"].any()) if "bracketed" in runs else True,
+        "objection": objection,
     }
+
+
+def _trouble(runs: pd.DataFrame) -> tuple[str, str]:
+    """Return why an optimizer has no result in a comparison, and else why it gets no verdict."""
+    if error := next(filter(None, runs.error), ""):
+        return error, ""
+    trials, finals = (
+        runs[(runs.purpose == each) & (runs.share == 1)] for each in ("trial", "final")
+    )
+    if len(trials) and np.isinf(trials.score).all():
+        if crashes := list(trials.failure.dropna()):
+            return f"Every trial failed. {crashes[0].message}", ""
+        if (trials.status == "finished").all():
+            return (
+                "Its validation score is not a number in any trial. Check the task's metrics().",
+                "",
+            )
+        return "", "trials all diverged"
+    if len(finals) < max(trials.search.nunique(), 1):
+        return "", "best rate could not be bracketed"
+    return "", runs.objection.iat[0]
 
 
 def _objection(row: dict[str, Any], who: str, whose: str) -> str:
     if row["error"]:
         return f"{who} has no result"
-    if row["runs"].empty:
-        return f"{who} diverged in every trial"
-    return "" if row["bracketed"] else f"{whose} best rate is not bracketed"
+    return f"{whose} {row['objection']}" if row["objection"] else ""
 
 
 def _verdict(
     runs: pd.DataFrame, baseline: pd.DataFrame, lead: Interval, p: float, level: float
 ) -> dict[str, Any]:
-    own, other = (set(each.seed[each.status.isin(DIVERGED)]) for each in (runs, baseline))
-    ours, theirs, seeds = len(own - other), len(other - own), len(runs)
+    own, other = _diverged(runs), _diverged(baseline)
+    ours, theirs = len(own - other), len(other - own)
     reasons = [
-        f"{who} diverged on {count} of {seeds} seeds"
+        f"{who} diverged on {count} of {len(runs)} seeds"
         for who, count in [("it", ours), ("the baseline", theirs)]
         if count
     ]
     found: dict[str, Any] = {"reason": ", and ".join(reasons)}
-    # One or two unlucky seeds can befall either of two equal optimizers.
-    most = max(MIN_PAIRS, seeds // 2 + 1)
-    if ours >= most and not theirs:
-        return found | {"verdict": "worse"}
-    if theirs >= most and not ours and _has_learnt(runs):
-        return found | {"verdict": "better"}
     if lead.size < MIN_PAIRS:
         return {"reason": found["reason"] or f"a verdict needs {MIN_PAIRS} seeds"}
-    if p <= LEVEL and not (ours if lead.mean > 0 else theirs):
-        return found | {"verdict": "better" if lead.mean > 0 else "worse", "p_value": p}
+    # These conditions only withhold a verdict, so they cannot add to the false ones.
+    if lead.mean > 0:
+        verdict, is_earned = "better", not ours and (not theirs or _has_learnt(runs))
+    else:
+        verdict, is_earned = "worse", not theirs
+    if p <= LEVEL and is_earned:
+        return found | {"verdict": verdict, "p_value": p}
     detectable = stdtrit(lead.size - 1, 1 - level / 2) * _standard_error(lead)
     return found | {"p_value": p, "detectable": float(detectable)}
 

@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 from bsbench.errors import InputError, suggest
 from bsbench.report import comparison_figures, figures
 from bsbench.report.comparison import ComparedTask
-from bsbench.report.comparison_tables import comparison_csv, overview, task_plots
+from bsbench.report.comparison_tables import choices_csv, comparison_csv, overview, task_plots
+from bsbench.report.methods import methods
 from bsbench.report.style import palette, styled
-from bsbench.report.wording import caveats, methods, verdict_lines
+from bsbench.report.wording import caveats, verdict_lines
 from bsbench.runs.comparison import Record
 from bsbench.runs.outcome import text_table
 
@@ -30,6 +31,16 @@ class Comparison:
     @property
     def name(self) -> str:
         return self.record.name
+
+    @property
+    def has_errors(self) -> bool:
+        """Return whether any optimizer failed, and so has no result."""
+        return any(any(task.rows.error) for task in self.tasks)
+
+    @cached_property
+    def choices(self) -> pd.DataFrame:
+        """Return choices.csv, which has a row per task, optimizer and seed."""
+        return pd.read_csv(io.StringIO(choices_csv(self.tasks)))
 
     @cached_property
     def table(self) -> pd.DataFrame:

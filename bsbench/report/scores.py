@@ -83,9 +83,14 @@ def _resolution(runs: pd.DataFrame, settings: Settings, column: str, values: pd.
     rows = summary.get(f"{column.partition('_')[0]}_rows", 0)
     if folds := settings.get("dataset.folds"):
         rows = min(summary.get("rows", 0) / folds, settings["dataset.limit_test"] or math.inf)
+    values = values[np.isfinite(values)]
+    if values.empty:
+        return 0.0
     whole = 100 if values.max() > 1 else 1
     counts = rows * values.to_numpy(float) / whole
-    is_count = column.endswith("accuracy") or np.allclose(counts, counts.round(), 0, 1e-3)
+    # Scores that are tiny, or all the same, are whole numbers of examples only by chance.
+    is_whole = np.ptp(counts.round()) > 0 and np.allclose(counts, counts.round(), 0, 1e-3)
+    is_count = column.endswith("accuracy") or is_whole
     if rows and is_count and not column.endswith(("loss", "perplexity")):
         return whole / rows
     return ROUNDING * float(values.abs().max())

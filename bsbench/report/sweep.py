@@ -158,7 +158,7 @@ def _judged(rows: pd.DataFrame, split: str) -> pd.DataFrame:
         if len(others := finished.index[finished.version != version]):
             rivals[group] = others[0]
     judged = {
-        baseline: judge(runs, baseline, split=split, corrected=False).set_index("optimizer")
+        baseline: judge(runs, baseline, split=split, correct_over=None).set_index("optimizer")
         for baseline in {rows.index[0], *rivals.values()}
     }
     columns = ["mean", "ci_low", "ci_high"]

@@ -14,8 +14,9 @@ from bsbench.errors import InputError
 from bsbench.progress import note
 from bsbench.report.claims import claims_sections
 from bsbench.report.comparison import compared_tasks
-from bsbench.report.comparison_tables import comparison_csv, comparison_sections
+from bsbench.report.comparison_tables import choices_csv, comparison_csv, comparison_sections
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, latex_text, markdown_text
+from bsbench.report.methods import provenance
 from bsbench.report.names import REGISTER, Names
 from bsbench.report.sections import Plot, Section
 from bsbench.report.style import palette, styled
@@ -26,7 +27,7 @@ from bsbench.report.sweep_tables import (
     summary_csv,
     sweep_section,
 )
-from bsbench.report.wording import command_line, provenance
+from bsbench.report.wording import command_line
 from bsbench.runs.outcome import describe_result, text_table
 from bsbench.runs.table import Store, read_store
 
@@ -38,13 +39,13 @@ type Problems = list[list[str]]  # each is a run, its status and the detail
 
 
 def write_report(
-    root: Path, out: Path, target: float | None = None, only_latest_comparison: bool = False
+    root: Path, out: Path, target: float | None = None, latest: str = "", store: Store | None = None
 ) -> str:
     """Write the report, and return what to print: the main tables, any verdicts, and its path.
 
-    `only_latest_comparison` shortens what is printed, and not the report.
+    Given the name of the `latest` comparison, it prints only that one's verdict.
     """
-    store, names = read_store(root), Names(out)
+    store, names = store or read_store(root), Names(out)
     if store.runs.empty and not (store.damaged or store.records):
         raise InputError(f"There are no runs in {root}. Name the output_dir of your runs.")
     problems = [[name, "damaged", cause] for name, cause in store.damaged.items()]
@@ -76,7 +77,7 @@ def write_report(
         files[name] = _render(template, sections, [made, *remarks], files, bool(tasks)).encode()
     _store(files, out)
 
-    shown = sections[:1] if only_latest_comparison else sections
+    shown = [s for s in compared if s.table.title == f"Comparison: {latest}"][:1] or sections
     printed = [text for section in shown for text in _printed(section)]
     return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
 
@@ -93,8 +94,9 @@ def _comparisons(
             continue
         tasks = compared_tasks(record, folder, store.runs)
         parts.append(comparison_sections(record, tasks, names, folder.relative_to(root).parts))
-        own = f"{parts[-1][0].table.name}.csv"
-        files[own] = files["comparison.csv"] = comparison_csv(record, tasks).encode()
+        name = parts[-1][0].table.name
+        files[f"{name}.csv"] = files["comparison.csv"] = comparison_csv(record, tasks).encode()
+        files[f"{name}-choices.csv"] = files["choices.csv"] = choices_csv(tasks).encode()
     return list(itertools.chain(*reversed(parts))), files
 
 

@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 import re
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +17,8 @@ from bsbench.runs.folder import Summary
 from bsbench.runs.migrate import lift_comparison
 
 FORMAT = 3
+BRACKET = 3  # the best rung of a walk and its two neighbours, which alone count as trials
+TRIALS_FOLDER = "trials"  # for every run but the final ones
 UNFINISHED = ".unfinished"  # in the name of a record's file, so that an earlier result stays whole
 
 type Purpose = Literal["range test", "trial", "final", "ladder"]
@@ -28,60 +29,64 @@ class ComparisonRun(BaseModel):
 
     task: str
     optimizer: str
+    search: int  # the seed of the final run that it serves
     purpose: Purpose
     seed: int
     point: dict[str, Any] = {}  # the values of the settings that are tuned
+    position: list[float] = Field([], exclude=True)  # the same, as the search sees them
+    rung: int | None = None  # on the ladder of rates, if it is part of a walk along that
     share: float = 1.0  # of the task's budget
-    bracketed: bool = False  # whether the trials behind it found a worse rate on both sides
-    run: str = ""  # its folder, which is beside the record
+    run: str = ""  # its folder, from where the record is
     failure: Failure | None = None
     summary: Summary | None = Field(None, exclude=True)  # None while it is under way
+
+    @property
+    def is_fatal(self) -> bool:
+        """Return whether it ends its optimizer's runs. A trial's crash is only the worst score."""
+        return bool(self.failure and (self.purpose, self.failure.kind) != ("trial", "crash"))
 
 
 class OptimizerRecord(BaseModel):
     """What was tuned for one optimizer on one task."""
 
     rate: str | None  # the name of its learning rate
-    space: dict[str, list[Any]]  # the other settings that could be tuned
+    space: dict[str, str]  # the other settings that were tuned, each with its range in words
+    untuned: list[str] = []  # its other numeric settings
     description: str = ""  # for the methods paragraph: how it was treated unlike the others
+    objection: str = ""  # why it gets no verdict, beside what its runs show
 
 
 class TaskRecord(BaseModel):
     tune_on: Literal["loss", "metric"]
     steps: int
+    seeds: list[int]
     optimizers: dict[str, OptimizerRecord]
+    # Seconds per epoch of gradients, in each of several rounds that the optimizers took in turns.
+    timings: dict[str, list[float]] = {}
 
 
 class Record(BaseModel):
-    format: int = FORMAT
+    format: int
     name: str
     command: list[str]
     baseline: str
     trials: int
-    tuning_seed: int
-    seeds: list[int]
     tasks: dict[str, TaskRecord]
     digests: list[str]  # one for each thing that it measures, such as an optimizer on a task
     runs: list[ComparisonRun] = []
+    tuned_once: str = ""  # if one search served all seeds, how that was done
     started: str = ""
     ended: str = ""
-
-    def errors(self) -> dict[tuple[str, str], str]:
-        """Return why any optimizer failed on a task. A search may go on after a trial's crash."""
-        last = {(run.task, run.optimizer): run for run in self.runs}
-        return {
-            (run.task, run.optimizer): run.failure.message
-            for run in reversed(self.runs)
-            if run.failure and (run.purpose != "trial" or run is last[run.task, run.optimizer])
-        }
 
     def covers(self, other: Record) -> bool:
         """Return whether this comparison shows all that the other does, and so may replace it."""
         return (
             self.tasks.keys() == other.tasks.keys()
             and self.trials >= other.trials
-            and set(self.seeds) >= set(other.seeds)
-            and {*self.digests, shlex.join(self.command)} >= set(other.digests)
+            and bool(self.trials) == bool(other.trials)
+            and self.tuned_once == other.tuned_once
+            and all(set(t.seeds) >= set(other.tasks[name].seeds) for name, t in self.tasks.items())
+            and set(self.digests) >= set(other.digests)
         )
 
 
@@ -134,7 +139,7 @@ def _path(folder: Path, name: str, state: str = "") -> Path:
 
 
 def _write(path: Path, record: Record) -> None:
-    write_atomically(path, record.model_dump_json(indent=1) + "\n")
+    write_atomically(path, record.model_dump_json(indent=1, exclude_defaults=True) + "\n")
 
 
 def _read(path: Path) -> Record | RunError:
@@ -142,6 +147,6 @@ def _read(path: Path) -> Record | RunError:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
             return RunError(f"It has format {stored['format']}. Upgrade bsbench to read it.")
-        return Record.model_validate(lift_comparison(stored))
+        return Record.model_validate(lift_comparison(stored, path.parent))
     except OSError, ValueError, LookupError, TypeError:
         return RunError("It cannot be read. Delete it, and run its `bsbench compare` again.")

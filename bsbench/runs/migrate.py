@@ -3,15 +3,17 @@
 Nothing is rewritten on disk. Each function returns today's content unchanged.
 """
 
+import json
 import math
-import shlex
 import statistics
 from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from bsbench.config.roles import deciding_settings
 from bsbench.config.schema import CONJUGATE_GRADIENT, Job
-from bsbench.runs.folder import Columns, Summary
+from bsbench.runs.folder import Columns, RunFolder, Summary
 from bsbench.runs.identity import Facts, name_of
 
 Stored = dict[str, Any]
@@ -102,43 +104,67 @@ def lift_checkpoint(saved: Stored, steps_per_epoch: int) -> Stored:
     }
 
 
-def lift_comparison(stored: Stored) -> Stored:
-    """Turn format 2's nested lists into one list of runs."""
+def lift_comparison(stored: Stored, folder: Path) -> Stored:
+    """Turn format 2's nested lists into one list of runs. It tuned once, for all seeds."""
     if stored["format"] > 2:
         return stored
     baseline = stored["contests"][0]["entries"][stored["baseline"]]["name"]
     tasks, runs = {}, []
     for task in stored["contests"]:
-        optimizers = {}
+        optimizers, timings = {}, {}
         for entry in task["entries"]:
-            name = entry["name"]
-            optimizers[name] = {"rate": entry["rate"], "space": entry["lists"]}
-            optimizers[name]["description"] = _description(entry)
-            ladder = task["ladder"] if name == baseline else {}
+            name, ladder = entry["name"], task["ladder"] if entry["name"] == baseline else {}
+            tried = {k: {str(t["settings"][k]) for t in entry["trials"]} for k in entry["lists"]}
+            optimizers[name] = {
+                "rate": entry["rate"],
+                "space": {key: " or ".join(sorted(values)) for key, values in tried.items()},
+                "description": _description(entry),
+                "objection": "" if entry["is_bracketed"] else "best rate is not bracketed",
+            }
+            if len(seconds := _stored_timings(folder, entry["finals"])) == len(stored["seeds"]):
+                timings[name] = seconds
             own = _runs_of(entry, ladder, stored["tuning_seed"], stored["seeds"])
             runs += [run | {"task": task["name"], "optimizer": name} for run in own]
-        tasks[task["name"]] = task | {"optimizers": optimizers}
-    # Its settings were not recorded, so only the very same command may replace it.
-    digests = [shlex.join(stored["command"])]
-    lifted = {"format": 3, "baseline": baseline, "tasks": tasks, "runs": runs, "digests": digests}
-    return stored | lifted
+        lifted = {"seeds": stored["seeds"], "optimizers": optimizers, "timings": timings}
+        tasks[task["name"]] = task | lifted
+    tuned_once = (
+        f"On each task, each optimizer had one search of up to {stored['trials']} runs, at seed "
+        f"{stored['tuning_seed']}. The learning rate started at the optimizer's default, moved by "
+        "half-decades until a worse rate lay on both sides, and was then refined by bisection, in "
+        "turn with any other settings. The baseline kept those settings on other budgets, and "
+        "seconds are those that the final runs took."
+    )
+    lifted = {"baseline": baseline, "tasks": tasks, "runs": runs, "tuned_once": tuned_once}
+    return stored | lifted | {"format": 3, "digests": []}
 
 
 def _runs_of(entry: Stored, ladder: Stored, tuning_seed: int, seeds: list[int]) -> list[Stored]:
-    runs = []
+    runs, tuning = [], {"seed": tuning_seed, "search": tuning_seed}
     if entry["range_test"] is not None:
-        runs.append({"purpose": "range test", "seed": tuning_seed, "run": entry["range_test"]})
+        runs.append(tuning | {"purpose": "range test", "run": entry["range_test"]})
     for trial in entry["trials"]:
-        runs.append(trial | {"purpose": "trial", "seed": tuning_seed, "point": trial["settings"]})
+        runs.append(trial | tuning | {"purpose": "trial", "point": trial["settings"]})
         if trial["crashed"]:
             runs[-1]["failure"] = {"kind": "crash", "message": "It crashed at a high rate."}
-    chosen = {"point": entry["chosen"], "bracketed": entry["is_bracketed"]}
     for share, names in ({"1": entry["finals"]} | ladder).items():
-        shared = chosen | {"purpose": "final" if share == "1" else "ladder", "share": float(share)}
-        runs += [shared | {"seed": seeds[n], "run": name} for n, name in enumerate(names)]
+        shared = {"purpose": "final" if share == "1" else "ladder", "share": float(share)}
+        for seed, name in zip(seeds, names, strict=False):
+            runs.append(
+                shared | {"seed": seed, "search": seed, "point": entry["chosen"], "run": name}
+            )
     if entry["error"]:
         runs[-1]["failure"] = {"kind": "error", "message": entry["error"]}
     return runs
+
+
+def _stored_timings(folder: Path, finals: list[str]) -> list[float]:
+    """Return the final runs' own seconds per epoch of gradients, since nothing else was timed."""
+    seconds = []
+    for name in finals:
+        with suppress(OSError, ValueError, LookupError):
+            summary = json.loads(RunFolder(folder / name).summary.read_bytes())
+            seconds.append(summary["total_seconds"] / summary["gradient_passes"])
+    return seconds
 
 
 def _description(entry: Stored) -> str:

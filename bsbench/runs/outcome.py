@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bsbench.errors import Failure, RunError
+from bsbench.runs.comparison import TRIALS_FOLDER
 from bsbench.runs.folder import RESULT_STATUSES, Row, Summary
 from bsbench.runs.reader import read_runs
 
@@ -83,16 +84,25 @@ def _score(metric: str, value: float | None) -> str:
 
 def list_runs(root: Path) -> str:
     """Return the table that `bsbench runs` prints."""
-    rows = []
+    rows, trials = [], 0
     for name, run in read_runs(root):
-        if isinstance(run, RunError):
+        if Path(name).parent.name == TRIALS_FOLDER and getattr(run, "summary", {}).get("purpose"):
+            trials += 1
+        elif isinstance(run, RunError):
             rows.append([name, "damaged", str(run)])
         else:
             is_tuning = bool(run.config["dataset"].get("val_fraction"))
             rows.append([name, run.status, describe_result(run.summary, is_tuning)])
-    if not rows:
-        return f"No runs in {root}."
-    return f"{text_table(['run', 'status', 'result'], rows)}\n{tally(row[1] for row in rows)}"
+    lines = (
+        [text_table(["run", "status", "result"], rows), tally(row[1] for row in rows)]
+        if rows
+        else []
+    )
+    if trials:
+        lines.append(
+            f"{trials} trials of comparisons are not listed. Name their folder to see them."
+        )
+    return "\n".join(lines) or f"No runs in {root}."
 
 
 def tally(statuses: Iterable[str]) -> str:

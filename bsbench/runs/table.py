@@ -25,8 +25,8 @@ import pandas as pd
 from bsbench.config.roles import Settings, deciding_settings, role_of
 from bsbench.config.schema import Role
 from bsbench.errors import RunError
-from bsbench.runs.comparison import Record, read_comparisons, tuning_score
-from bsbench.runs.folder import RESULT_STATUSES
+from bsbench.runs.comparison import ComparisonRun, Record, read_comparisons, tuning_score
+from bsbench.runs.folder import RESULT_STATUSES, Summary
 from bsbench.runs.identity import FACTS
 from bsbench.runs.migrate import same_code
 from bsbench.runs.reader import StoredRun, read_runs
@@ -76,23 +76,44 @@ def comparison_runs(record: Record, folder: Path, runs: pd.DataFrame) -> pd.Data
     leaves their optimizer without a result. A run with no result on disk has the status `missing`.
     """
     stored = {row["folder"]: row for row in runs.to_dict("records")}
-    missing: dict = {"status": "missing", "summary": {}, "settings": {}, "log": None, "folds": None}
-    rows, errors = [], record.errors()
+    missing: dict[str, Any] = {
+        "status": "missing",
+        "summary": {},
+        "settings": {},
+        "log": None,
+        "folds": None,
+    }
+    rows = []
     for run in record.runs:
         row = stored.get(str(folder / run.run), missing)
         row = row if row["status"] in RESULT_STATUSES else missing
-        score = tuning_score(row["summary"], record.tasks[run.task].tune_on)
-        error = errors.get((run.task, run.optimizer), "")
-        if row is missing and run.purpose in ("trial", "final") and not run.failure:
-            error = error or f"Its run {run.run} is missing or unfinished."
-        own = {
+        summary, task = row["summary"], record.tasks[run.task]
+        own: dict[str, Any] = {
             "role": ROLES[run.purpose],
-            "score": score,
-            "error": error,
-            "summary": row["summary"],
+            "score": tuning_score(summary, task.tune_on),
         }
-        rows.append(row | dict(run) | own)
+        own |= {"error": _error(run, summary), "summary": summary}
+        rows.append(row | dict(run) | own | {"objection": task.optimizers[run.optimizer].objection})
     return pd.DataFrame(rows)
+
+
+def _error(run: ComparisonRun, summary: Summary) -> str:
+    if run.failure:
+        return run.failure.message if run.is_fatal else ""
+    if not summary and run.share == 1 and run.purpose != "range test":
+        return f"Its run {run.run} is missing or unfinished."
+    # A summary has null for a number that is not finite. A perplexity can honestly overflow.
+    metric, is_final = (
+        summary.get("metric"),
+        (run.purpose, summary.get("status")) == ("final", "finished"),
+    )
+    if (
+        is_final
+        and summary.get(f"test_{metric}", 0) is None
+        and metric not in ("loss", "perplexity")
+    ):
+        return f"Its test {metric} is not a number on seed {run.seed}. Check the task's metrics()."
+    return ""
 
 
 def setting_role(key: str) -> Role:

@@ -1,7 +1,6 @@
 """Stream batches through DataLoaders from a user's Datasets, which may be larger than memory."""
 
 import math
-import multiprocessing
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, get_worker_info
 
-from bsbench.processes import leave_stopping_to_parent, without_main_module
+from bsbench.processes import leave_stopping_to_parent, server_context, without_main_module
 from bsbench.progress import note
 from bsbench.seeds import aside, derive_seed, seed_all
 from bsbench.tasks.base import Batch, Piece, Shard, Split
@@ -131,9 +130,6 @@ class Loaders:
         return self.fetcher[request]
 
     def _new_loader(self) -> DataLoader:
-        # Workers are forked from a server that has imported torch once, and has no threads.
-        server = multiprocessing.get_context("forkserver")
-        server.set_forkserver_preload([__name__])
         return DataLoader(
             self.source,  # type: ignore[arg-type]
             batch_size=None,
@@ -141,7 +137,7 @@ class Loaders:
             collate_fn=_as_it_is,
             num_workers=self.workers,
             persistent_workers=self.workers > 0,
-            multiprocessing_context=server if self.workers else None,
+            multiprocessing_context=server_context() if self.workers else None,
             worker_init_fn=_start_worker,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # or starting a pass would draw from the run's own stream

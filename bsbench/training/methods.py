@@ -61,6 +61,13 @@ def build_method(task: Task, config: Config, seed: int, world: World) -> Method:
     return MinibatchMethod(Objective(task, seed, world), config, seed)
 
 
+def takes_closure(optimizer: torch.optim.Optimizer, settings: Any = None) -> bool:
+    """Return whether its step insists on a closure, or its settings ask for one."""
+    closure = signature_of(optimizer.step).parameters.get("closure")
+    insists = closure is not None and closure.default is closure.empty
+    return insists or getattr(settings, "closure", False)
+
+
 class MinibatchMethod:
     def __init__(self, objective: Objective, config: Config, seed: int) -> None:
         self.objective, self.world, self.seed = objective, objective.world, seed
@@ -71,9 +78,8 @@ class MinibatchMethod:
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         self.stopwatch = Stopwatch(self.world.device)
 
-        closure = signature_of(self.optimizer.step).parameters.get("closure")
-        self.insists_on_closure = closure is not None and closure.default is closure.empty
-        self.takes_closure = self.insists_on_closure or getattr(config.optimizer, "closure", False)
+        self.insists_on_closure = takes_closure(self.optimizer)
+        self.takes_closure = takes_closure(self.optimizer, config.optimizer)
         self.settings = config.optimizer
         self.create_graph = getattr(config.optimizer, "create_graph", False)
         self.has_modes = is_schedule_free(self.optimizer)

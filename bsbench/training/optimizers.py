@@ -24,6 +24,7 @@ TORCH_CLASSES: dict[str, tuple[Callable[..., optim.Optimizer], tuple[str, ...]]]
     "amsgrad": (partial(optim.Adam, amsgrad=True), ("cpu", "cuda")),
     "adamw": (optim.AdamW, ("cpu", "cuda")),
 }
+PAPERS_MAX_LR = 0.5
 
 type Point = dict[str, Any]  # some of an optimizer's settings, by name
 
@@ -49,13 +50,18 @@ class OptimizerSpec:
 
     @cached_property
     def defaults(self) -> Point:
-        """Return the values that a search starts from."""
+        """Return its settings as they are before any tuning."""
         return self.settings.model_dump()
 
+    @property
+    def usual_rate(self) -> float:
+        """Return where the first walk along the ladder of rates starts."""
+        return self.defaults["lr"]
+
     @cached_property
-    def space(self) -> dict[str, list]:
-        """Return the settings to tune beside the rate, each with its values."""
-        return self.defaults.get("search", {})
+    def arguments(self) -> Point:
+        """Return the settings that could be tuned, with their defaults."""
+        return {key: value for key, value in self.defaults.items() if key != "search"}
 
     @property
     def description(self) -> str:
@@ -110,14 +116,18 @@ class BsadamSpec(OptimizerSpec):
 
     @property
     def description(self) -> str:
-        start = "" if self.settings.max_lr else ", which started from its range test"
-        return (
-            f"The rate of {self.name} is max_lr{start}, with min_lr following; its bounds take "
-            "the place of a schedule."
-        )
+        return f"The bounds of {self.name} take the place of a schedule, and its rate is max_lr."
+
+    @property
+    def usual_rate(self) -> float:
+        return self.settings.max_lr or PAPERS_MAX_LR
+
+    @cached_property
+    def arguments(self) -> Point:
+        return self.settings.model_dump(exclude={"min_lr", "search"})  # which follows max_lr
 
     def settings_at(self, point: Point, epochs: float) -> Point:
-        if not self.settings.max_lr:
+        if not (self.settings.max_lr and "max_lr" in point):
             return point
         ratio = self.settings.min_lr / self.settings.max_lr
         return point | {"min_lr": float(f"{point['max_lr'] * ratio:.3g}")}
@@ -129,6 +139,7 @@ class BsadamSpec(OptimizerSpec):
 
 class ConjugateGradientSpec(OptimizerSpec):
     is_full_batch = True
+    arguments: Point = {}  # noqa: RUF012 (the constants of its line search are not for tuning)
 
     @property
     def description(self) -> str:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from inspect import Parameter
 from numbers import Real
-from typing import Any
 
 from torch import optim
 
@@ -20,12 +19,6 @@ from bsbench.training.rehearsal import Rehearsal, rehearse
 from bsbench.training.schedules import Budget, is_schedule_free
 
 USUAL_RATE = 1e-3  # to start from, for a class that has no default
-# These are for a class that lists nothing to search. Otherwise a copy of a baseline would lose.
-USUAL_SPACE: dict[str, list] = {
-    "betas": [[0.8, 0.95], [0.9, 0.95], [0.9, 0.999], [0.95, 0.999]],
-    **{name: [0.5, 0.8, 0.9, 0.95, 0.98] for name in ("momentum", "beta", "beta1")},
-    "weight_decay": [0.0, 1e-4, 0.01, 0.1],  # which may be decoupled, or not
-}
 REFUSALS = (ValueError, TypeError, LookupError, AssertionError, RuntimeError, InputError)
 
 
@@ -54,12 +47,10 @@ class UsersSpec(OptimizerSpec):
         return given
 
     @cached_property
-    def space(self) -> dict[str, list]:
-        if self.settings.search is not None:
-            return self.settings.search
-        free = self.signature.accepted.keys() - self.settings.arguments.keys()
-        usual = {name for name in free if _is_usual(name, self.defaults.get(name))}
-        return {name: values for name, values in USUAL_SPACE.items() if name in usual}
+    def arguments(self) -> Point:
+        """Return what its class takes, without the arguments that the user has given it."""
+        free = [name for name in self.signature.accepted if name not in self.settings.arguments]
+        return {name: self.defaults.get(name) for name in free}
 
     @property
     def rehearsal(self) -> Rehearsal:
@@ -106,13 +97,6 @@ class UsersSpec(OptimizerSpec):
             yield lambda: self._with_adamw(
                 lambda matrices: build([{"params": matrices, "use_muon": True}]), parameters
             )
-
-
-def _is_usual(name: str, default: Any) -> bool:
-    """Return whether an argument means what its name usually does. A momentum of 0 stays off."""
-    if name == "betas":
-        return isinstance(default, list) and [type(beta) for beta in default] == [float, float]
-    return isinstance(default, int | float) and (name == "weight_decay" or 0.5 <= default < 1)
 
 
 def _with_names(optimizer: optim.Optimizer, parameters: Parameters) -> optim.Optimizer:

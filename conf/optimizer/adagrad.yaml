@@ -3,5 +3,3 @@ lr: 0.01  # the paper's 0.001 barely trains
 eps: 1e-10
 weight_decay: ${recipe.weight_decay}
 decay_on: all
-search:
-  weight_decay: [0.0, 1e-5, 1e-4, 5e-4, 2e-3]

@@ -4,6 +4,3 @@ betas: [0.9, 0.999]
 eps: 1e-8
 weight_decay: 0.01  # decoupled, so a recipe's value, which is added to the gradient, would do nothing
 decay_on: all
-search:
-  betas: [[0.8, 0.95], [0.9, 0.95], [0.9, 0.999], [0.95, 0.999]]
-  weight_decay: [0.0, 0.01, 0.1, 0.5]

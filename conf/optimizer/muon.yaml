@@ -6,6 +6,3 @@ betas: [0.9, 0.999]
 eps: 1e-8
 weight_decay: 0.01  # decoupled, as in adamw
 decay_on: all
-search:
-  momentum: [0.8, 0.9, 0.95, 0.98]
-  weight_decay: [0.0, 0.01, 0.1, 0.5]

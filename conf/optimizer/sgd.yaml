@@ -4,4 +4,4 @@ momentum: 0.0
 weight_decay: ${recipe.weight_decay}
 decay_on: all
 search:
-  weight_decay: [0.0, 1e-5, 1e-4, 5e-4, 2e-3]
+  momentum: [0.0]  # with any other it would be sgdm

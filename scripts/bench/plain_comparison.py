@@ -1,7 +1,6 @@
 """Make again every training run of an offline comparison, as a plain script would: one by one.
 
-It reads their settings from the folder that it is given. It has no range test, writes nothing and
-draws nothing.
+It reads their settings from the folder that it is given. It writes and draws nothing.
 """
 
 import math
@@ -27,7 +26,11 @@ def train(config: dict) -> None:
     trainer, settings, schedule = config["trainer"], config["optimizer"], config["scheduler"]
     steps, is_mlp = trainer["steps"], config["model"]["name"] == "mlp"
     torch.manual_seed(config["seed"])
-    model = mlp(64, 10, config["model"]["hidden"], "relu") if is_mlp else autoencoder(64, None)
+    model = (
+        mlp(64, 10, config["model"]["hidden"], "relu")
+        if is_mlp
+        else autoencoder(64, config["model"]["hidden"])
+    )
     kind = {"bsadam": Bsadam, "sgdm": torch.optim.SGD, "adamw": torch.optim.AdamW}[settings["name"]]
     keys = settings.keys() & {"lr", "min_lr", "max_lr", "betas", "momentum", "weight_decay"}
     length = {"total_steps": steps} if kind is Bsadam else {}
@@ -61,6 +64,5 @@ def train(config: dict) -> None:
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
-    for path in sorted(Path(sys.argv[1]).glob("*/config.yaml")):
-        if "range-test" not in path.parent.name:
-            train(yaml.safe_load(path.read_text()))
+    for path in sorted(Path(sys.argv[1]).rglob("config.yaml")):
+        train(yaml.safe_load(path.read_text()))

@@ -1,81 +1,107 @@
 import math
 
+import numpy as np
 import pytest
+from scipy.stats import norm, rankdata
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
 
-from bsbench.comparison.search import Result, Search
-
-
-def run(score, start=1e-3, trials=8, lists=None, learnt=lambda score: True, **others):
-    tried = []
-    while True:
-        search = Search({"lr": start, **others}, "lr", lists or {})
-        point = search.next_trial([Result(score(**p), learnt(score(**p))) for p in tried])
-        if point is None or len(tried) == trials:
-            return search, tried
-        tried.append(point)
+from bsbench.comparison import search
+from bsbench.comparison.search import Result, choose, propose, walk
+from bsbench.comparison.space import MOMENTUM, Choices, Range, usual_range, values_at
 
 
-def bowl(best, cliff=30):
-    return lambda lr: math.inf if lr > cliff * best else 1 + math.log10(lr / best) ** 2
+def walked(score, start=0, margins=(1, 1), learnt=lambda score: True):
+    results = {}
+    while (step := walk(results, start, *margins)).wanted:
+        results |= {rung: Result(score(rung), learnt(score(rung))) for rung in step.wanted}
+    return step.best, list(results)
+
+
+def bowl(best, cliff=3):
+    return lambda rung: math.inf if rung > best + cliff else 1 + (rung - best) ** 2
 
 
 def test_the_walk_worked_by_hand():
-    _, tried = run(bowl(0.012))
-    rates = [0.001, 0.00316, 0.0316, 1.0, 0.1, 0.01, 0.0178, 0.00562]
-    assert [point["lr"] for point in tried] == rates
+    assert walked(bowl(3)) == (3, [-1, 0, 1, 2, 3, 4])
+    assert walked(bowl(0), margins=(3, 2)) == (0, [-1, 0, 1, -2, 2, -3])
+    assert walked(bowl(-6, cliff=1)) == (-6, [-1, 0, 1, -2, -3, -4, -5, -6, -7])
 
 
-@pytest.mark.parametrize("best", [0.001, 0.002, 0.005, 0.01, 0.02, 0.04])
-@pytest.mark.parametrize("start", [1e-5, 1e-3, 0.1])
-def test_a_default_that_is_far_off(start, best):
-    search, tried = run(bowl(best), start)
-    assert search.is_bracketed and 0.5 < search.best["lr"] / best < 2
-    assert len({point["lr"] for point in tried}) == 8
+@pytest.mark.parametrize("start", range(-12, 13, 3))
+def test_where_it_starts_does_not_matter(start):
+    assert walked(bowl(2), start)[0] == 2
 
 
-def test_more_trials_repeat_the_first_ones_and_end_at_last():
-    (_, short), (search, long) = run(bowl(0.02)), run(bowl(0.02), trials=99)
-    assert long[:8] == short and 15 < len(long) < 30
-    assert search.best["lr"] == pytest.approx(0.02, rel=0.01)
+def test_it_gives_up_where_nothing_works_or_nothing_ends():
+    best, tried = walked(lambda rung: math.inf)
+    assert best is None and len(tried) == search.MAX_FAILURES
+    best, tried = walked(lambda rung: -rung)
+    assert best is None and len(tried) == search.MAX_RUNGS
 
 
-def test_too_few_trials_do_not_bracket():
-    assert not run(bowl(10), trials=4)[0].is_bracketed
-    search, tried = run(lambda lr: math.inf)
-    assert not search.is_bracketed and tried[-1]["lr"] < 1e-10
+@pytest.mark.parametrize("noise, margins", [(1e-4, (1, 1)), (0.05, (1, 1)), (0.5, (3, 2))])
+def test_chance_among_dead_networks_is_no_bracket(noise, margins):
+    def score(rung):
+        return 2.3 - noise * (rung == 0) if rung >= -2 else bowl(-4)(rung) / 2
 
-
-@pytest.mark.parametrize("noise", [1e-4, 0.05])
-def test_chance_among_dead_networks_is_no_bracket(noise):
-    def score(lr):
-        return 2.3 - noise * (lr == 0.316) if lr >= 0.1 else bowl(0.003)(lr) / 2
-
-    search, _ = run(score, start=0.1, learnt=lambda score: score < 2.2)
-    assert search.best["lr"] < 0.02
+    assert walked(score, margins=margins, learnt=lambda score: score < 2.2)[0] == -4
 
 
 def test_a_rate_that_changes_nothing_is_settled():
-    assert run(lambda lr: 1.0)[0].is_bracketed
+    assert walked(lambda rung: 1.0)[0] == 0
 
 
-def test_settings_take_turns_and_move_while_that_helps():
-    def score(lr, a, b):
-        return bowl(1e-3)(lr) + abs(a - 3) + (b != "x")
-
-    lists = {"a": [0, 1, 2, 3, 4, 5], "b": ["x", "y"]}
-    search, tried = run(score, trials=9, lists=lists, a=1, b="y")
-    assert search.best == {"lr": 1e-3, "a": 3, "b": "x"}
-    steps = [(point["a"], point["b"], point["lr"] == 1e-3) for point in tried[3:8]]
-    moves = [(2, "y", True), (3, "y", True), (4, "y", True), (3, "y", False), (3, "x", True)]
-    assert steps == moves
+def test_the_model_is_scikit_learns_gaussian_process_on_ranks():
+    random = np.random.default_rng(0)
+    tried, wanted, scores = random.random((9, 3)), random.random((5, 3)), random.random(9)
+    kernel = Matern([0.6, 1, 1], nu=2.5)
+    model = GaussianProcessRegressor(kernel, alpha=0.1, optimizer=None)
+    model.fit(tried, norm.ppf((rankdata(scores) - 0.5) / 9))
+    ours = search._predict(tried, scores, wanted, has_rate=True)
+    np.testing.assert_allclose(ours, model.predict(wanted, return_std=True))
 
 
-def test_a_default_outside_its_list_is_put_in_its_place():
-    search, _ = run(lambda lr, a: bowl(1e-3)(lr) + a, trials=12, lists={"a": [9, 5, 1]}, a=6)
-    assert search.lists["a"] == [9, 6, 5, 1] and search.best["a"] == 1
+def searched(score, trials=12, shift=0.0):
+    positions = [[shift + rate, 0.5, 0.5] for rate in (-0.5, 0, 0.5)]
+    while len(positions) < trials:
+        positions.append(propose(positions, list(map(score, positions)), True, len(positions)))
+    return positions, positions[choose(positions, list(map(score, positions)), True)]
 
 
-def test_without_a_rate_only_the_lists_are_searched():
-    points = [Search({"a": 1}, None, {"a": [1, 2]}).next_trial(r) for r in ([], [Result(1)])]
-    assert points == [{"a": 1}, {"a": 2}]
-    assert Search({}, None, {}).next_trial([]) is None
+def valley(position):
+    return (position[0] - 0.7) ** 2 + (position[1] - 0.9) ** 2 + (position[2] - 0.2) ** 2 / 9
+
+
+def test_it_moves_the_rate_and_the_other_settings_to_the_best():
+    _, best = searched(valley, 20)
+    assert best[:2] == pytest.approx([0.7, 0.9], abs=0.2)
+
+
+def test_neither_the_unit_of_the_rate_nor_the_scale_of_the_score_matters():
+    positions, _ = searched(valley)
+    moved, _ = searched(lambda p: 1e-9 * math.exp(valley([p[0] + 3, *p[1:]])), shift=-3)
+    np.testing.assert_allclose(np.add(moved, [3, 0, 0]), positions, atol=1e-9)
+    assert searched(valley, 16)[0][:12] == positions  # more trials keep the first ones
+
+
+def test_a_lucky_trial_beside_a_cliff_is_not_chosen():
+    rates = [[rate] for rate in (-1, -0.6, -0.5, -0.4, 0, 0.05, 0.1)]
+    scores = [2, 1.1, 1.05, 1.1, 1.0, math.inf, math.inf]
+    assert -0.6 <= rates[choose(rates, scores, True)][0] <= -0.4
+
+
+def test_ranges_worked_by_hand():
+    space = {
+        "betas": usual_range("betas", [0.0, 0.5]),
+        "fixed": Choices([7]),
+        "kind": Choices("abc"),
+        "narrow": Range(0.999, 0.9999, log=False),
+        "count": Range(1, 100),
+    }
+    middle = {"betas": [0.911, 0.99], "fixed": 7, "kind": "b", "narrow": 0.99945, "count": 10}
+    assert values_at(space, [0.5] * 5) == middle
+    ends = {"betas": [0.6, 0.9], "fixed": 7, "kind": "c", "narrow": 0.9999, "count": 100}
+    assert values_at(space, [1] * 5) == ends
+    assert usual_range("momentum", 0) is MOMENTUM
+    assert not any(usual_range(*each) for each in [("alpha", 0.5), ("beta", 3), ("momentum", True)])

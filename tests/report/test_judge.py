@@ -31,17 +31,28 @@ def test_p_value_and_smallest_detectable_difference_agree_with_scipy():
     assert stats.ttest_1samp(at_the_limit, 0).pvalue == pytest.approx(0.05 / 3)
 
 
-def test_identical_optimizers_are_seldom_told_apart():
-    """Three optimizers on two accuracies and another score, with a seed in fifty diverging."""
-    random, false = np.random.default_rng(0), 0
-    for _ in range(200):
-        scores = [*random.binomial(360, 0.99, (2, 3, 5)) / 360, random.normal(size=(3, 5))]
-        scores = np.where(random.random((3, 3, 5)) < 0.02, LOST, scores)
-        runs = table_of_runs(
-            [dict(zip("abc", task, strict=True)) for task in scores], test_rows=360
-        )
-        false += judge(runs, "a").verdict.isin(["better", "worse"]).any()
-    assert false <= 10
+@pytest.mark.parametrize("seeds, unstable", [(5, 0.02), (5, 0.3), (5, 0.5), (3, 0.5), (9, 0.5)])
+def test_equally_unstable_optimizers_are_seldom_told_apart(seeds, unstable):
+    random = np.random.default_rng(0)
+    scores = random.normal(size=(400, 2, seeds))
+    scores[random.random(scores.shape) < unstable] = LOST
+    runs = table_of_runs(
+        [dict(zip("ab", pair, strict=True)) for pair in scores], val_loss=1, start_loss=2
+    )
+    false = judge(runs, "a", correct_over=None).verdict.isin(["better", "worse"]).sum()
+    assert stats.binomtest(false, 400, 0.05, "greater").pvalue > 0.05
+
+
+def test_a_rival_changes_nobody_elses_verdict():
+    scores = {"ours": [0.5, 1.4, 0.1, 0.9, 0.8], "base": ZERO}
+    alone, among = (judge(table_of_runs([each]), "base") for each in (scores, scores | {"x": ZERO}))
+    assert alone.p_value[0] == among.p_value[0] and among.verdict[0] == "better"
+
+
+def test_a_constant_metric_has_no_invented_interval():
+    runs = table_of_runs([{"ours": ZERO + 0.5, "base": ZERO + 0.5}], test_rows=64)
+    rows = judge(runs, "base")
+    assert (rows.ci_high - rows.ci_low).max() < 1e-5 and rows.verdict[0] == "unclear"
 
 
 @pytest.mark.parametrize(
@@ -53,7 +64,8 @@ def test_identical_optimizers_are_seldom_told_apart():
         ([*AHEAD[:4], LOST], ZERO, "unclear"),
         ([*-AHEAD[:4], LOST], ZERO, "worse"),
         (-AHEAD, [0, 0, 0, 0, LOST], "unclear"),
-        ([*AHEAD[:2], LOST, LOST, LOST], ZERO, "worse"),
+        ([*AHEAD[:2], LOST, LOST, LOST], ZERO, "unclear"),
+        ([LOST] * 5, AHEAD, "worse"),
         ([LOST] * 2, ZERO[:2], "unclear"),
         (AHEAD, [LOST] * 5, "better"),
         (ZERO, ZERO, "unclear"),
@@ -67,11 +79,10 @@ def test_outlasting_a_baseline_without_learning_is_no_verdict():
     assert list(verdicts((AHEAD, [LOST] * 5), val_loss=3, start_loss=2).verdict) == ["unclear"]
 
 
-def test_trials_are_not_scored_and_an_untuned_optimizer_is_not_judged():
+def test_trials_are_not_scored():
     runs = table_of_runs([{"ours": -AHEAD, "base": ZERO}])
     trials = table_of_runs([{"ours": 9 * AHEAD}]).assign(role="trial", seed=9)
     assert list(judge(pd.concat([runs, trials]), "base")["mean"]) == pytest.approx([-1, 0])
-    assert "not bracketed" in judge(runs.assign(bracketed=False), "base").reason[0]
 
 
 def test_a_margin_moves_the_line():

@@ -21,7 +21,7 @@ def verdict(bench):
 def test_identical_optimizers_seldom_give_a_winner(seeds, rows, accuracy):
     scores = np.random.default_rng(0).binomial(rows, accuracy, (1000, 2, seeds)) / rows
     runs = table_of_runs([dict(zip("ab", pair, strict=True)) for pair in scores], test_rows=rows)
-    wins = judge(runs, "a", corrected=False).verdict.isin(["better", "worse"]).sum()
+    wins = judge(runs, "a", correct_over=None).verdict.isin(["better", "worse"]).sum()
     assert wins <= 50 + 14 * (rows > 1000)  # where no floor helps, the simulation's own noise
 
 

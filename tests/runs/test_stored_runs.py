@@ -94,25 +94,16 @@ def test_a_stored_range_test_goes_on_from_within_its_last_trial(bench, monkeypat
         pd.testing.assert_frame_equal(run.table(name)[list(theirs)], theirs, rtol=1e-3, atol=1e-4)
 
 
-def test_a_stored_comparison_is_reported_and_not_run_again(bench, monkeypatch):
+def test_a_stored_comparison_opens_whole_and_is_kept_when_it_is_made_again(bench):
     shutil.copytree(STORED / "format2", ".", dirs_exist_ok=True)
-    take_revisions_of("format2", monkeypatch)
-    theirs, summaries = pd.read_csv("comparison.csv"), [r.summary for r in runs_in("comparison")]
-    again = f"compare {RECORDS['format2']['comparison']} output_dir=comparison"
-    for line in "report comparison", again:
-        assert bench(line).status == 0
-        ours = pd.read_csv("comparison/report/comparison.csv")
-        pd.testing.assert_frame_equal(ours[list(theirs)], theirs)
-    assert [run.summary for run in runs_in("comparison")] == summaries
-
-
-def test_a_stored_comparison_opens_whole_and_is_kept_beside_another(bench):
-    shutil.copytree(STORED / "format2", ".", dirs_exist_ok=True)
-    other = "compare.trials=1 compare.seeds=1 trainer.steps=2 output_dir=comparison"
-    assert bench(f"compare {RECORDS['format2']['comparison']} {other}").status == 0
-    stored, theirs = (
-        bsbench.load_comparison("comparison", "digits-mlp"),
-        pd.read_csv("comparison.csv"),
+    theirs = pd.read_csv("comparison.csv")
+    assert "do not allow for the luck of tuning" in bench("report comparison").out
+    pd.testing.assert_frame_equal(
+        pd.read_csv("comparison/report/comparison.csv")[list(theirs)], theirs
     )
+
+    assert bench(f"compare {RECORDS['format2']['comparison']} output_dir=comparison").status == 0
+    assert bsbench.load_comparison("comparison").name == "digits-mlp-2"
+    stored = bsbench.load_comparison("comparison", "digits-mlp")
     pd.testing.assert_frame_equal(stored.table[list(theirs)], theirs)
-    assert len(stored.figure("rates").axes[0].lines) > 2 and "4 tuning runs" in stored.methods
+    assert len(stored.figure("rates").axes[0].lines) > 2 and "up to 4 runs" in stored.methods

@@ -1,0 +1,47 @@
+"""Times several optimizers side by side on one task, which is the only way that seconds compare."""
+
+import math
+import time
+from contextlib import closing
+
+from bsbench import interrupts
+from bsbench.config.schema import Config, Custom
+from bsbench.launch.devices import prepare_run, resolve_hardware
+from bsbench.tasks import make_task
+from bsbench.training.methods import Method, build_method
+from bsbench.training.world import World
+
+ROUNDS = 7  # after one more, to warm up
+STEPS_PER_ROUND = 10  # enough for the work that some optimizers do only every few steps
+
+
+def time_optimizers(configs: dict[str, Config]) -> dict[str, list[float]]:
+    """Return each one's seconds per epoch of gradients, for several rounds taken in turns."""
+    # A user's optimizer gets the usual memory layout, so with one of those everybody gets that.
+    shared = max(configs.values(), key=lambda config: isinstance(config.optimizer, Custom))
+    world = World(resolve_hardware(shared).device(0))
+    prepare_run(shared, world.device)
+    with closing(make_task(shared, world.device)) as task:
+        methods = {
+            name: build_method(task, each, each.seed, world) for name, each in configs.items()
+        }
+        seconds: dict[str, list[float]] = {name: [] for name in methods}
+        passes = dict.fromkeys(methods, 0.0)
+        for number in range(ROUNDS + 1):
+            for name, method in methods.items():
+                interrupts.check()
+                elapsed, done = _round(method, number)
+                if number:
+                    seconds[name].append(elapsed / (done - passes[name] or math.nan))
+                passes[name] = done
+    return {name: times for name, times in seconds.items() if all(map(math.isfinite, times))}
+
+
+def _round(method: Method, number: int) -> tuple[float, float]:
+    """Return the seconds that a round takes, and the epochs of gradients by its end."""
+    steps = 1 if method.budget.steps_per_epoch == 1 else STEPS_PER_ROUND
+    started = time.perf_counter()
+    for step in range(number * steps, (number + 1) * steps):
+        method.step(step)
+    method.stopwatch.read()  # this waits for a GPU to finish
+    return time.perf_counter() - started, method.pause(number + 1)["gradient_passes"]
