@@ -1,4 +1,4 @@
-"""Show on real training that `bsbench compare` can be trusted. It takes about 20 minutes.
+"""Show on real training that `bsbench compare` can be trusted. It takes about half an hour.
 
 Run it from the repository's root, as `python -m scripts.check_compare [CHECK ...]`.
 """
@@ -33,10 +33,12 @@ from bsbench.runs.table import comparison_runs, read_store
 
 SEEDS = 5  # in each comparison
 TASKS = {
-    "digits-mlp": "suite=offline model=mlp",
-    "digits-autoencoder": "suite=offline model=autoencoder",
+    "digits-shallow-autoencoder": "suite=offline",
+    "digits-autoencoder": "suite=offline",
+    "digits-mlp": "dataset=digits model.hidden=[128,128] trainer.steps=20 trainer.batch_size=64",
     "regression": "dataset=csv dataset.path={table} dataset.target=y trainer.steps=60",
 }
+COPY_TASKS = ("digits-mlp", "digits-autoencoder", "regression")
 COPY_REPEATS, FASTER_REPEATS = 9, 20  # independent comparisons on each task
 SECRET_SPEED = 1.5
 DRAWS = 300
@@ -100,7 +102,8 @@ def repeated(
     composer, tasks = Composer(), []
     for number in range(repeats):
         spec = parse_comparison(composer, [*words, f"seed={SEEDS * number}"])
-        task = kind(*(getattr(spec.tasks[0], each.name) for each in fields(TaskSpec)))
+        task = next((each for each in spec.tasks if each.name == name), spec.tasks[0])
+        task = kind(*(getattr(task, each.name) for each in fields(TaskSpec)))
         tasks.append(replace(task, name=f"{name} {number}"))
     return made(replace(spec, tasks=tasks))
 
@@ -115,7 +118,7 @@ def made(spec: ComparisonSpec) -> pd.DataFrame:
 def copies(out: Path) -> Iterator[Finding]:
     """Copies with other defaults, or another unit of the rate, seldom get a verdict."""
     everything = []
-    for name in TASKS:
+    for name in COPY_TASKS:
         for baseline, family in {"adamw": "AdamW", "sgdm": "Sgdm"}.items():
             defaults, unit, both = (family + kind for kind in ("Defaults", "Unit", "Both"))
             classes = ",".join(f"scripts.check_compare.{each}" for each in (defaults, unit, both))

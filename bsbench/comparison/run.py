@@ -18,6 +18,7 @@ lazy from bsbench.report.comparison import compared_tasks
 lazy from bsbench.report.result import Comparison
 lazy from bsbench.report.write import write_report
 lazy from bsbench.runs.table import read_store
+lazy from bsbench.training.bounds import with_bounds
 
 
 def run_comparison(spec: ComparisonSpec) -> tuple[Comparison, str]:
@@ -100,10 +101,13 @@ def _timings(
     task: TaskSpec, runs: list[ComparisonRun], executor: Executor
 ) -> dict[str, list[float]]:
     """Time the optimizers at settings that they chose, now that nothing else is running."""
-    finished = [run for run in runs if (run.summary or {}).get("status") == "finished"]
-    jobs = {
-        r.optimizer: task.job(r) for r in finished if (r.task, r.purpose) == (task.name, "final")
-    }
+    jobs = {}
+    for run in runs:
+        summary = run.summary or {}
+        if (run.task, run.purpose, summary.get("status")) == (task.name, "final", "finished"):
+            job = task.job(run)
+            config, _ = with_bounds(job.config, summary)  # which a range test may have found
+            jobs[run.optimizer] = replace(job, config=config)
     if not task.rules.speedup or len(jobs) < 2:
         return {}
     executor.submit([replace(next(iter(jobs.values())), to_time=jobs)])

@@ -93,7 +93,7 @@ class Candidate:
             name
             for name, value in self.optimizer.arguments.items()
             if name not in known
-            and all(map(is_number, value if isinstance(value, list) else [value]))
+            and all(map(is_number, value if isinstance(value, list) and value else [value]))
         ]
 
     def _decays_gradient(self) -> bool:

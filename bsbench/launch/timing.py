@@ -8,6 +8,7 @@ from bsbench import interrupts
 from bsbench.config.schema import Config, Custom
 from bsbench.launch.devices import prepare_run, resolve_hardware
 from bsbench.tasks import make_task
+from bsbench.training import optimizer_spec
 from bsbench.training.methods import Method, build_method
 from bsbench.training.world import World
 
@@ -23,7 +24,7 @@ def time_optimizers(configs: dict[str, Config]) -> dict[str, list[float]]:
     prepare_run(shared, world.device)
     with closing(make_task(shared, world.device)) as task:
         methods = {
-            name: build_method(task, each, each.seed, world) for name, each in configs.items()
+            name: build_method(task, _shortened(each), 0, world) for name, each in configs.items()
         }
         seconds: dict[str, list[float]] = {name: [] for name in methods}
         passes = dict.fromkeys(methods, 0.0)
@@ -37,9 +38,15 @@ def time_optimizers(configs: dict[str, Config]) -> dict[str, list[float]]:
     return {name: times for name, times in seconds.items() if all(map(math.isfinite, times))}
 
 
+def _shortened(config: Config) -> Config:
+    """Fit the whole schedule into the rounds, since a step's cost can change along it."""
+    steps = (ROUNDS + 1) * (1 if optimizer_spec(config).is_full_batch else STEPS_PER_ROUND)
+    return config.with_keys({"trainer.steps": steps, "trainer.epochs": None})
+
+
 def _round(method: Method, number: int) -> tuple[float, float]:
     """Return the seconds that a round takes, and the epochs of gradients by its end."""
-    steps = 1 if method.budget.steps_per_epoch == 1 else STEPS_PER_ROUND
+    steps = method.budget.steps // (ROUNDS + 1)
     started = time.perf_counter()
     for step in range(number * steps, (number + 1) * steps):
         method.step(step)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from bsbench.report.comparison import ComparedTask
 from bsbench.report.judge import LEVEL
+from bsbench.report.labels import with_detail
 from bsbench.report.wording import listed, rivals_of
 from bsbench.runs.comparison import BRACKET, Record
 
@@ -69,7 +70,7 @@ def _tuning(record: Record, tasks: Sequence[ComparedTask], runs: pd.DataFrame) -
             key for key in optimizer.space if len({str(point.get(key)) for point in points}) > 1
         ]
         if moved:
-            ranges = listed([f"{key} ({optimizer.space[key]})" for key in moved])
+            ranges = listed([with_detail(key, optimizer.space[key]) for key in moved])
             yield f"For {name} the search covered {ranges}."
         if len(points) and not optimizer.rate:
             yield f"No learning rate was found in {name}, so none was tuned."

@@ -53,7 +53,7 @@ class Comparison:
         return methods(self.record, self.tasks)
 
     def figure(self, kind: str, task: str | None = None) -> Figure:
-        """Draw `curves`, `losses`, `rates`, `trials`, `range-test` or `speedups`.
+        """Draw `curves`, `losses`, `rates`, `trials` or `speedups`.
 
         All but the last are of one task, which is the first unless `task` names another.
         """

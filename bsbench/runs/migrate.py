@@ -114,10 +114,9 @@ def lift_comparison(stored: Stored, folder: Path) -> Stored:
         optimizers, timings = {}, {}
         for entry in task["entries"]:
             name, ladder = entry["name"], task["ladder"] if entry["name"] == baseline else {}
-            tried = {k: {str(t["settings"][k]) for t in entry["trials"]} for k in entry["lists"]}
             optimizers[name] = {
                 "rate": entry["rate"],
-                "space": {key: " or ".join(sorted(values)) for key, values in tried.items()},
+                "space": dict.fromkeys(entry["lists"], ""),
                 "description": _description(entry),
                 "objection": "" if entry["is_bracketed"] else "best rate is not bracketed",
             }

@@ -1,6 +1,6 @@
-# It needs no download. The budgets end while AdamW still gains fast, so that five seeds find an
-# optimizer that is 1.5 times as fast. After a change, show that with `scripts/check_compare`.
-shared: compare.speedup=true dataset=digits trainer.batch_size=64
+# It needs no download. On each task, five seeds find an optimizer that is 1.5 times as fast; after
+# a change, show that with `scripts/check_compare`. An accuracy on digits is too noisy for that.
+shared: compare.speedup=true dataset=digits model=autoencoder trainer.batch_size=64
 tasks:
-  digits-mlp: model=mlp model.hidden=[128,128] trainer.steps=20
-  digits-autoencoder: model=autoencoder model.hidden=[128,32] trainer.steps=60
+  digits-autoencoder: model.hidden=[128,32] trainer.steps=60
+  digits-shallow-autoencoder: model.hidden=[32] trainer.steps=50

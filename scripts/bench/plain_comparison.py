@@ -14,23 +14,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from bsbench.models.autoencoder import autoencoder
-from bsbench.models.mlp import mlp
 from bsbench.optim import Bsadam
 
 DIGITS = load_digits()
-PIXELS, LABELS = torch.tensor(DIGITS.data, dtype=torch.float32) / 16, torch.tensor(DIGITS.target)
-TRAIN, VAL, TEST = torch.randperm(len(LABELS)).split([1150, 287, 360])
+PIXELS = torch.tensor(DIGITS.data, dtype=torch.float32) / 16
+TRAIN, VAL, TEST = torch.randperm(len(PIXELS)).split([1150, 287, 360])
 
 
 def train(config: dict) -> None:
     trainer, settings, schedule = config["trainer"], config["optimizer"], config["scheduler"]
-    steps, is_mlp = trainer["steps"], config["model"]["name"] == "mlp"
+    steps = trainer["steps"]
     torch.manual_seed(config["seed"])
-    model = (
-        mlp(64, 10, config["model"]["hidden"], "relu")
-        if is_mlp
-        else autoencoder(64, config["model"]["hidden"])
-    )
+    model = autoencoder(64, config["model"]["hidden"])
     kind = {"bsadam": Bsadam, "sgdm": torch.optim.SGD, "adamw": torch.optim.AdamW}[settings["name"]]
     keys = settings.keys() & {"lr", "min_lr", "max_lr", "betas", "momentum", "weight_decay"}
     length = {"total_steps": steps} if kind is Bsadam else {}
@@ -42,8 +37,6 @@ def train(config: dict) -> None:
 
     def loss(rows: Tensor) -> Tensor:
         inputs = PIXELS[rows]
-        if is_mlp:
-            return functional.cross_entropy(model((inputs - 0.3) / 0.38), LABELS[rows])
         return functional.binary_cross_entropy_with_logits(model(inputs), inputs) * 64
 
     scheduler = schedule and torch.optim.lr_scheduler.LambdaLR(optimizer, factor)

@@ -225,6 +225,14 @@ def test_without_trials_they_run_as_they_come(compare):
     )
 
 
+def test_automatic_bounds_and_a_full_batch_method_are_timed_too(compare):
+    compare(
+        f"optimizer=bsadam,mpr+,adamw {DIGITS} {QUICK} range_test.steps=300 compare.speedup=true"
+    )
+    timings = bsbench.load_comparison().tasks[0].record.timings
+    assert timings.keys() == {"bsadam", "mpr+", "adamw"} and min(map(min, timings.values())) > 0
+
+
 def test_ranges_variants_and_what_was_left_untuned(compare):
     tau = "'+optimizer.tau=tag(log,interval(1e-9,1e-3))'"
     more = "+optimizer.cautious=true,false 'optimizer.eps=interval(1e-8,2e-8)' compare.trials=5"
