@@ -45,6 +45,7 @@ lazy from bsbench.training.schedules import EVALUATIONS_BY_DEFAULT, Budget
 
 VAL_FRACTION = 0.2
 WARM_UP = 0.05  # of the budget
+NO_RATE = "rate could not be tuned"
 PROBE_SECONDS = 60.0
 SHARES_TO_CHECK = [number / 16 for number in range(17)]  # which reach every value of a short list
 
@@ -234,6 +235,7 @@ class ComparisonSpec:
                     space={key: str(values) for key, values in each.space.items() if values.size},
                     untuned=each.untuned if each.may_tune else [],
                     description=each.optimizer.description,
+                    objection=NO_RATE if each.may_tune and each.optimizer.hides_its_rate else "",
                 )
                 what = [task.name, task.data.fingerprint, task.warm_up, task.rules.tune_on]
                 ranges = repr([each.ranges, sorted(each.pinned)])

@@ -96,8 +96,10 @@ def _remarks(task: ComparedTask, row: Any) -> Iterator[str]:
     if crashed := row.trials.failure.count():
         yield f"{crashed} trial(s) crashed, which counts as diverging"
     if row.objection:
-        advice = f". Set another optimizer.{row.rate} to start from" if row.rate else ""
-        yield f"its {row.objection}, so there is no verdict{advice}"
+        advice = "Give it an argument lr"
+        if row.rate:
+            advice = f"Set another optimizer.{row.rate} to start from"
+        yield f"its {row.objection}, so there is no verdict. {advice}"
     if row.diverged:
         yield f"it diverged on {row.diverged} of {len(row.runs)} seeds"
     if row.in_steps and row.in_steps.left_out:

@@ -68,6 +68,11 @@ class OptimizerSpec:
         """Return a sentence for a paper's methods, if a comparison treats it unlike the others."""
         return ""
 
+    @property
+    def hides_its_rate(self) -> bool:
+        """Return whether it has a learning rate that no setting reaches, and so cannot be tuned."""
+        return False
+
     def settings_at(self, point: Point, epochs: float) -> Point:
         """Return the settings for a point of the search, on a budget of so many epochs."""
         return point

@@ -53,6 +53,10 @@ class UsersSpec(OptimizerSpec):
         return {name: self.defaults.get(name) for name in free}
 
     @property
+    def hides_its_rate(self) -> bool:
+        return not self.rate and bool(self.rehearsal.rate)
+
+    @property
     def rehearsal(self) -> Rehearsal:
         return rehearse(self.config, self.build)
 

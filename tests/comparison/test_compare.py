@@ -96,6 +96,10 @@ class Climbs(Plain):
     def step(self):
         self.param_groups[0]["params"][0].data /= 0
 
+class Hidden(torch.optim.SGD):
+    def __init__(self, params):
+        super().__init__(params, 1e-9)
+
 class Rateless(torch.optim.Optimizer):
     def __init__(self, params):
         super().__init__(params, {})
@@ -231,6 +235,14 @@ def test_automatic_bounds_and_a_full_batch_method_are_timed_too(compare):
     )
     timings = bsbench.load_comparison().tasks[0].record.timings
     assert timings.keys() == {"bsadam", "mpr+", "adamw"} and min(map(min, timings.values())) > 0
+
+
+def test_an_optimizer_whose_rate_cannot_be_tuned_cannot_lose(compare):
+    table = compare(f"optimizer=mine.Hidden,adamw {DIGITS} compare.trials=3 compare.seeds=3")
+    assert table.verdict["Hidden"] == "unclear" and table.difference_high["Hidden"] < 0
+    assert (
+        "could not be tuned, so there is no verdict. Give it an argument lr" in compare.result.out
+    )
 
 
 def test_ranges_variants_and_what_was_left_untuned(compare):
