@@ -32,7 +32,8 @@ trainer:
   accumulate: 1
   accelerator: auto
   devices: 1
-  precision: fp32
+  precision: auto
+  sync_batch_norm: true
   compile: false
   clip_norm: null
   error_goal: null

@@ -378,7 +378,9 @@ class Trainer(Section):
     # What these two resolve to on a machine is part of the identity in their place.
     accelerator: Annotated[Literal["auto", "cpu", "cuda", "mps"], NEITHER]
     devices: Annotated[int | Literal["all"], NEITHER]
-    precision: Literal["fp32", "tf32", "bf16"]
+    precision: Literal["auto", "fp32", "tf32", "bf16"]  # a run stores what auto came to
+    # On several GPUs, BatchNorm takes its statistics from the whole batch, and not each its own.
+    sync_batch_norm: Annotated[bool, ADDED] = True
     compile: Annotated[bool, METHOD]
     clip_norm: Annotated[PositiveFloat | None, METHOD]  # the gradient is scaled down to this norm
     error_goal: PositiveFloat | None  # tables: a network stops at this training loss

@@ -117,7 +117,7 @@ def _check_combination(config: Config) -> None:
     if config.simulations > 1 and not config.is_study:
         raise InputError(f"simulations={config.simulations} is for cross-validated tables.")
     if isinstance(dataset, TableData):
-        if trainer.precision != "fp32" or trainer.compile:
+        if trainer.precision not in ("auto", "fp32") or trainer.compile:
             raise InputError("trainer.precision and trainer.compile do not apply to tables.")
     elif trainer.batch_size is None or trainer.error_goal:
         setting = "trainer.error_goal" if trainer.error_goal else "trainer.batch_size=null"

@@ -6,16 +6,18 @@ import platform
 import re
 import warnings
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
 
-from bsbench.config.schema import Config, TableData
+from bsbench.config.schema import Config, Custom, Lstm, TableData, TextData, Transformer
 from bsbench.errors import InputError
 from bsbench.progress import warn
 
 MALLOC_OPTIONS = {-3: 32 << 20, -1: 1 << 30}  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
+SMALL_MODELS, SMALL_BATCH = ("mlp", "cnn", "autoencoder", "resnet8"), 512
+SMALL_TEXT_WORK = 1 << 27  # layers × width² × the tokens of a batch
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,13 @@ def _cuda_trouble(gpus: int) -> str:
 def resolve_hardware(config: Config) -> Hardware:
     is_table = isinstance(config.dataset, TableData)
     accelerator: str = config.trainer.accelerator
-    # A table's networks are too small to gain from a GPU.
-    needs_no_gpu = accelerator == "cpu" or (accelerator == "auto" and is_table)
+    is_tiny = is_table or (config.dataset.name == "digits" and is_small(config))
+    needs_no_gpu = accelerator == "cpu" or (accelerator == "auto" and is_tiny)
     present = {} if needs_no_gpu else count_devices()
     if accelerator == "auto":
-        accelerator = next((kind for kind in present if present[kind]), "cpu")
+        # Small runs can share a CUDA device. On a Mac, one to a core is the faster way.
+        kinds = ["cuda"] if is_small(config) else ["cuda", "mps"]
+        accelerator = next((kind for kind in kinds if present.get(kind)), "cpu")
     if accelerator == "mps" and is_table:
         raise InputError("Tables need float64, which mps lacks. Use trainer.accelerator=cpu.")
     if present.get(accelerator) == 0:
@@ -109,15 +113,38 @@ def resolve_hardware(config: Config) -> Hardware:
     return Hardware(accelerator, count)
 
 
+def is_small(config: Config) -> bool:
+    """Return whether a run would leave a GPU mostly idle. A user's model is taken to be large."""
+    model, batch = config.model, config.trainer.batch_size or 0
+    if isinstance(model, Transformer | Lstm):
+        assert isinstance(config.dataset, TextData)
+        width = model.width if isinstance(model, Transformer) else model.units
+        return model.layers * width**2 * batch * config.dataset.window <= SMALL_TEXT_WORK
+    return not isinstance(model, Custom) and model.name in SMALL_MODELS and batch <= SMALL_BATCH
+
+
+def with_precision(config: Config, hardware: Hardware) -> Config:
+    """Settle `trainer.precision=auto`: TF32 on a card that has it, as in a plain script."""
+    if config.trainer.precision != "auto":
+        return config
+    uses_cuda = hardware.accelerator == "cuda" and not isinstance(config.dataset, TableData)
+    has_tf32 = uses_cuda and torch.cuda.get_device_capability(0) >= (8, 0)
+    return config.with_keys({"trainer.precision": "tf32" if has_tf32 else "fp32"})
+
+
 def prepare_run(config: Config, device: torch.device) -> None:
     """Set up the device and the compiler for one run, in the process that will train it."""
     if device.type == "cuda":
         torch.cuda.set_device(device)
-        # By default cuDNN rounds a convolution's inputs to 10 bits, but not a matrix product's.
-        is_tf32 = config.trainer.precision == "tf32"
-        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = is_tf32
+        torch.backends.cudnn.allow_tf32 = config.trainer.precision != "fp32"
     if config.trainer.compile or getattr(config.optimizer, "fused", False):
-        torch.compiler.reset()  # or earlier jobs would use up its limit of recompilations
+        _keep_kernels_for(config.model_dump_json(include={"task", "dataset", "model", "trainer"}))
+
+
+@lru_cache(maxsize=1)
+def _keep_kernels_for(task: str) -> None:
+    """Drop compiled code when the task changes, or it would use up the limit of recompilations."""
+    torch.compiler.reset()
 
 
 @cache

@@ -4,6 +4,7 @@ None prints anything. A worker starts by importing this module, and must choose 
 torch is imported, so that import is lazy.
 """
 
+import math
 import multiprocessing
 import os
 import shutil
@@ -30,10 +31,11 @@ from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.writer import mark_unfinished
 lazy from bsbench.custom import notebook
-lazy from bsbench.launch.devices import count_devices, resolve_hardware, torchrun_size
+lazy from bsbench.launch.devices import count_devices, is_small, resolve_hardware, torchrun_size
 lazy from bsbench.launch.job import run_job
 
 SECONDS_TO_DIE = 5.0
+SMALL_RUNS_PER_GPU = 4
 DIED = "Its process died. Run the same command to resume."
 MAX_ARRAY = 1000  # Slurm's default limit on the size of a job array
 # submitit knows these by name, and the others by the cluster's prefix.
@@ -102,22 +104,32 @@ class Pool(Executor):
     """Workers on this machine. One that crashes takes only its own job with it."""
 
     def __init__(self, jobs: Sequence[Job], at_once: int = 0, count: int = 0) -> None:
-        """Make a pool with `at_once` workers, or by default one per GPU or else per core.
+        """Make a pool with `at_once` workers, or by default as many as the devices have room for.
 
         `count` is the number of jobs in all, if more will follow these.
         """
         super().__init__()
         needs, cores = [resolve_hardware(job.config) for job in jobs], torch.get_num_threads()
-        gpus = [need.count for need in needs if need.accelerator == "cuda"]
-        self.gpu_count = count_devices()["cuda"] if gpus else 0
-        if at_once < 1 and gpus:
-            at_once = self.gpu_count // min(gpus)
-        elif at_once < 1:
-            shares_gpu = any(need.accelerator == "mps" for need in needs)
-            at_once = 1 if shares_gpu else max(cores // max(need.count for need in needs), 1)
+        on_gpus = [need for need in needs if need.accelerator != "cpu"]
+        self.gpu_count = count_devices()[on_gpus[0].accelerator] if on_gpus else 0
+        self.asked_per_gpu = 0
+        if at_once < 1:
+            at_once = max(
+                (cores if need.accelerator == "cpu" else self.gpu_count * self._per_gpu(job))
+                // need.count
+                for job, need in zip(jobs, needs, strict=True)
+            )
+            at_once = max(min(at_once, max(cores, self.gpu_count)), 1)
+        elif on_gpus:
+            gpus_each = min(need.count for need in on_gpus)
+            self.asked_per_gpu = math.ceil(at_once / (self.gpu_count // gpus_each))
         self.at_once = min(at_once, count or len(jobs))
         self.threads = max(cores // self.at_once, 1)
         self.workers: list[Worker] = []
+
+    def _per_gpu(self, job: Job) -> int:
+        """Return how many runs a GPU may have while it has this one."""
+        return self.asked_per_gpu or (SMALL_RUNS_PER_GPU if is_small(job.config) else 1)
 
     def outcomes(self) -> Iterator[tuple[Job, Outcome]]:
         while busy := self._hand_out():
@@ -152,21 +164,29 @@ class Pool(Executor):
         return [worker for worker in self.workers if worker.job]
 
     def _worker_for(self, job: Job) -> Worker | None:
-        busy = [worker for worker in self.workers if worker.job]
+        busy = {worker: worker.job for worker in self.workers if worker.job}
         need = resolve_hardware(job.config)
-        wanted = need.count if need.accelerator == "cuda" else 0
-        free = sorted(set(range(self.gpu_count)).difference(*(worker.gpus for worker in busy)))
+        wanted = 0 if need.accelerator == "cpu" else need.count
+        with_it = {
+            gpu: [job, *(other for worker, other in busy.items() if gpu in worker.gpus)]
+            for gpu in range(self.gpu_count)
+        }
+        room = {gpu: min(map(self._per_gpu, jobs)) for gpu, jobs in with_it.items()}
+        free = [gpu for gpu in room if len(with_it[gpu]) <= room[gpu]]
         if len(busy) >= self.at_once or len(free) < wanted:
             return None
+        gpus = tuple(sorted(sorted(free, key=lambda gpu: len(with_it[gpu]))[:wanted]))
         idle = [worker for worker in self.workers if not worker.job]
-        if suited := [worker for worker in idle if len(worker.gpus) == wanted]:
-            return suited[0]
-        gpus = tuple(free[:wanted])
-        for worker in idle:
-            if set(worker.gpus) & set(gpus):
-                self._dismiss(worker)  # or its context would stay on a GPU that is no longer its
-        self.workers.append(self._start(gpus))
-        return self.workers[-1]
+        chosen = next((worker for worker in idle if worker.gpus == gpus), None)
+        if chosen is None:
+            self.workers.append(chosen := self._start(gpus))
+        for worker in idle:  # an idle worker's context takes up room too
+            if worker is not chosen and any(
+                sum(gpu in each.gpus for each in self.workers) > room[gpu]
+                for gpu in set(worker.gpus) & set(gpus)
+            ):
+                self._dismiss(worker)
+        return chosen
 
     def _start(self, gpus: tuple[int, ...]) -> Worker:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")

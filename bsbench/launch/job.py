@@ -17,7 +17,13 @@ from bsbench import interrupts
 from bsbench.config.schema import Config, Job
 from bsbench.custom import notebook
 from bsbench.errors import Failure, InputError, RunError, is_out_of_memory
-from bsbench.launch.devices import Hardware, prepare_process, resolve_hardware, torchrun_size
+from bsbench.launch.devices import (
+    Hardware,
+    prepare_process,
+    resolve_hardware,
+    torchrun_size,
+    with_precision,
+)
 from bsbench.launch.identify import content_facts
 from bsbench.launch.ranks import lead_torchrun, run_in_ranks
 from bsbench.launch.run import TensorBoardLogger, carry_out
@@ -44,7 +50,7 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
             configs = {name: _scheduled(each).config for name, each in job.to_time.items()}
             return Outcome("finished", summary=time_optimizers(configs))
         hardware = resolve_hardware(job.config)
-        job = _scheduled(job)
+        job = _scheduled(replace(job, config=with_precision(job.config, hardware)))
         facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
         facts |= content_facts(job.config)
         folder = _folder_of(job, facts)

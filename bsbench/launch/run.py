@@ -109,6 +109,7 @@ def _train(
     """Train one model, and return how that ended, for the summary."""
     training = Training(task, config, config.seed, world, saved)
     found, budget = saved.get("range_test", {}), training.budget
+    compiles = config.trainer.compile
     saved.clear()  # it holds a second copy of the weights
 
     def position() -> str:
@@ -125,7 +126,7 @@ def _train(
             "total_optimizer_seconds": sum(row.get("optimizer_seconds", math.nan) for row in rows),
             "optimizer_state_bytes": training.optimizer_bytes,
             "start_loss": training.method.start_loss,
-        }
+        } | ({"compile_seconds": training.objective.compile_seconds} if compiles else {})
 
     if isinstance(training.method.optimizer, MatrixSplit) and world.is_leader:
         count = len(training.method.optimizer.pairs)

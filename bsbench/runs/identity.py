@@ -14,7 +14,7 @@ REVISIONS = {
     "shared": 1,
     "study": 1,
     "block": 3,
-    "cuda": 2,
+    "cuda": 3,
     "lstm": 2,
     "bsadam": 1,
     "range_test": 3,

@@ -41,16 +41,16 @@ class Training:
         """Yields after every step: its row of metrics.csv, if it has one. `state` is then whole."""
         method, budget = self.method, self.budget
         while self.stop_reason is None:
-            started = time.perf_counter()
+            started = self._clock()
             trouble = method.step(self.step)
             self.step += 1
             if not (trouble or self.step % budget.eval_every == 0 or self.step == budget.steps):
-                self.seconds += time.perf_counter() - started
+                self.seconds += self._clock() - started
                 yield None
                 continue
 
             row = method.pause(len(self.history) + 1)
-            row["seconds"], self.seconds = self.seconds + time.perf_counter() - started, 0.0
+            row["seconds"], self.seconds = self.seconds + self._clock() - started, 0.0
             row["optimizer_seconds"] = method.stopwatch.lap()
             if self._reason_to_stop(row, trouble) != "diverged":
                 row = self._with_scores(row, trouble)
@@ -60,6 +60,10 @@ class Training:
             else:
                 self.history.append(row)
                 yield row
+
+    def _clock(self) -> float:
+        """Return a time that stands still while the model is being compiled."""
+        return time.perf_counter() - self.objective.compile_seconds
 
     def _reason_to_stop(self, row: Row, trouble: str | None) -> str | None:
         is_last = self.step == self.budget.steps

@@ -1,8 +1,9 @@
 """Compute the gradients and scores of a task's model on this process's device."""
 
+import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -10,14 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_map_only
 
 from bsbench import interrupts
-from bsbench.config.schema import Custom
+from bsbench.config.schema import Config, Custom, CustomOptimizer
+from bsbench.custom.optimizer import Signature
 from bsbench.errors import InputError
 from bsbench.seeds import CPU, aside, derive_seed, random_state, restore_random_state, seed_all
 from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task
 from bsbench.tasks.streaming import to_device
 from bsbench.training.checkpoint import State
+from bsbench.training.cuda_graphs import CudaGraphs
 from bsbench.training.parameters import Parameters
 from bsbench.training.world import World
 
@@ -59,15 +63,11 @@ class Objective:
         self.parameters = Parameters(self.model, partial(run_once, task, self.model))
         self.weights = self.parameters.weights
 
-        trained: Model = self.model
-        if self.trainer.compile:
-            # A CUDA graph overwrites its outputs, so it needs every gradient used up before the
-            # next pass. Static shapes: a short last batch gets its own graph, and slows no other.
-            in_one_pass = by_batch and not isinstance(config.optimizer, Custom)
-            graphs = world.device.type == "cuda" and in_one_pass and self.shard.pieces == 1
-            trained = torch.compile(
-                trained, dynamic=False, mode="reduce-overhead" if graphs else None
-            )
+        # With static shapes, a short last batch gets its own kernels, and slows no other.
+        compile_model = self.trainer.compile
+        trained: Model = torch.compile(self.model, dynamic=False) if compile_model else self.model
+        self.compile_seconds, self._compiled_for = 0.0, set[Hashable]()
+        self._graphs = CudaGraphs(self.weights) if _suits_graphs(config, world) else None
         self._measure: Callable[[Any, Any], tuple[Sums, Any]] = partial(task.measure, trained)
         self._ddp = None
         if world.size > 1 and by_batch:
@@ -97,6 +97,33 @@ class Objective:
 
     def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
         """Leave the mean loss's gradient in the weights. Return the sums and its unclipped norm."""
+        shape = batch.targets, any(state is not None for state in self.carried.values())
+        with self._counting_as_compilation(shape) if self.trainer.compile else nullcontext():
+            if self._graphs is None or create_graph or not self._graphs.are_valid:
+                return self._gradient(batch, create_graph)
+            *results, gradients = self._graphs.call(shape, self._to_record, batch, self.carried)
+            # Copies, since an optimizer may keep a gradient beyond the next pass.
+            copies = torch._foreach_mul(list(gradients.values()), 1)
+            for weight, gradient in zip(gradients, copies, strict=True):
+                weight.grad = gradient
+            sums, norm, self.carried = tree_map_only(Tensor, torch.clone, results)
+            return sums, norm
+
+    def _to_record(self, batch: Batch, carried: dict[int, Any]) -> tuple:
+        """Compute a gradient with all that it reads as arguments, and all it leaves as results."""
+        self.carried = dict(carried)
+        sums, norm = self._gradient(batch)
+        return sums, norm, self.carried, {w: w.grad for w in self.weights if w.grad is not None}
+
+    @contextmanager
+    def _counting_as_compilation(self, shape: Hashable) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        if shape not in self._compiled_for:
+            self._compiled_for.add(shape)
+            self.compile_seconds += time.perf_counter() - started
+
+    def _gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
         for weight in self.weights:
             weight.grad = None
         # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
@@ -120,7 +147,7 @@ class Objective:
         parts = []
         for number, piece in enumerate(batch.pieces):
             waits = self._ddp is not None and number + 1 < len(batch.pieces)
-            with self._ddp.no_sync() if self._ddp and waits else nullcontext():
+            with self._ddp.no_sync() if self._ddp and waits else nullcontext(), self._products():
                 sums = self._forward(self._measure, piece, batch, self.carried, number)
                 loss = sums["loss"]
                 loss.backward(loss.new_full((), scale / batch.copies), create_graph=create_graph)
@@ -131,7 +158,8 @@ class Objective:
     def sums(self, batch: Batch, carried: dict[int, Any]) -> Sums:
         measure = partial(self.task.measure, self.model)
         pieces = enumerate(batch.pieces)
-        return _total([self._forward(measure, p, batch, carried, n) for n, p in pieces], batch)
+        with self._products():
+            return _total([self._forward(measure, p, batch, carried, n) for n, p in pieces], batch)
 
     def evaluate(self, split: Split) -> dict[str, float]:
         """Return the task's scores on a split, without affecting the training that follows."""
@@ -156,6 +184,10 @@ class Objective:
             restore_random_state(state, self.world.device)
 
         return rewind
+
+    def _products(self) -> AbstractContextManager:
+        is_tf32 = self.world.device.type == "cuda" and self.trainer.precision != "fp32"
+        return _tf32_products() if is_tf32 else nullcontext()
 
     def _forward(
         self, measure: Callable, piece: Piece, batch: Batch, carried: dict[int, Any], number: int
@@ -198,7 +230,7 @@ def _total(parts: list[Sums], batch: Batch) -> Sums:
 
 def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
     config, is_cuda = task.config, world.device.type == "cuda"
-    if world.size > 1 and is_cuda:
+    if world.size > 1 and is_cuda and config.trainer.sync_batch_norm:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     model.to(world.device)
     # Channels last is faster, but other people's code takes views that need the usual layout.
@@ -209,6 +241,24 @@ def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
         if isinstance(module, nn.RNNBase) and is_cuda and config.trainer.precision == "bf16":
             module.forward = partial(_in_full_precision, module.forward)  # type: ignore[method-assign]
     return model
+
+
+def _suits_graphs(config: Config, world: World) -> bool:
+    """Return whether a pass runs on one GPU, and runs none of the user's code, such as a hook."""
+    settings = config.optimizer
+    may_hook = isinstance(settings, CustomOptimizer) and "model" in Signature(settings).parameters
+    is_ours = not (config.task or isinstance(config.model, Custom) or may_hook)
+    return world.device.type == "cuda" and world.size == 1 and is_ours
+
+
+@contextmanager
+def _tf32_products() -> Iterator[None]:
+    """Allow TF32 in the model's matrix products alone, and so not in an optimizer's own."""
+    torch.backends.cuda.matmul.allow_tf32 = True
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = False
 
 
 def _in_full_precision(forward: Callable, inputs: Any, *rest: Any, **options: Any) -> Any:

@@ -7,7 +7,8 @@ import torch
 from bsbench.launch.devices import describe_hardware
 
 from .commands import compare_rows, start_rows, sweep_rows, table_rows
-from .epochs import gpu_resnet_rows, malloc_rows, mnist_rows, ptb_rows, resnet_rows
+from .epochs import malloc_rows, mnist_rows, ptb_rows, resnet_rows
+from .gpu import gpu_lstm_rows, gpu_resnet_rows
 from .steps import step_rows
 from .study import study_rows
 from .timing import Comparison
@@ -25,6 +26,7 @@ SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
     "malloc": malloc_rows,
     "gpu-step": partial(step_rows, "cuda"),
     "gpu-resnet": gpu_resnet_rows,
+    "gpu-lstm": gpu_lstm_rows,
 }
 
 

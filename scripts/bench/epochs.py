@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from bsbench.config.schema import Job
-from bsbench.launch.devices import MALLOC_OPTIONS, prepare_process
+from bsbench.launch.devices import MALLOC_OPTIONS, prepare_process, prepare_run, resolve_hardware
 from bsbench.launch.job import run_job
 from bsbench.tasks import make_task
 from bsbench.training.methods import build_method
@@ -42,12 +42,6 @@ def resnet_rows() -> Iterator[Comparison]:
     yield Comparison("ResNet-34 step, CPU", "torchvision loop", *times)
 
 
-def gpu_resnet_rows() -> Iterator[Comparison]:
-    fast = "trainer.accelerator=cuda", "trainer.precision=bf16", "trainer.compile=true"
-    times = _steps_against(usual_loops.cifar_with_loader, "model=resnet34", *fast)
-    yield Comparison("ResNet-34 step over an epoch, GPU", "torchvision loop", *times)
-
-
 def ptb_rows() -> Iterator[Comparison]:
     times = _steps_against(usual_loops.ptb_plain, "model=lstm", "dataset.limit_train=5601", ON_CPU)
     yield Comparison("PTB LSTM step", "plain loop", *times)
@@ -65,13 +59,13 @@ def _on_one_core(config: Any, plain_malloc: bool = False) -> Work:
     torch.set_num_threads(1)
     if plain_malloc:
         MALLOC_OPTIONS.clear()
-    return _training_pass(config)
+    return training_pass(config)
 
 
 def _steps_against(usual: Any, *overrides: str) -> list[list[float]]:
     optimizer = "sgd" if "model=lstm" in overrides else "sgdm"
     config = job_for(f"optimizer={optimizer}", *overrides).config
-    return interleave([partial(_training_pass, config), partial(usual, config)], rounds=7)
+    return interleave([partial(training_pass, config), partial(usual, config)], rounds=7)
 
 
 def _whole_run(job: Job) -> Work:
@@ -86,9 +80,10 @@ def _whole_run(job: Job) -> Work:
     return work
 
 
-def _training_pass(config: Any) -> Work:
+def training_pass(config: Any) -> Work:
     prepare_process()
-    world = World(torch.device(config.trainer.accelerator))
+    world = World(resolve_hardware(config).device(0))
+    prepare_run(config, world.device)
     method = build_method(make_task(config, world.device), config, config.seed, world)
     numbers = itertools.count()
 

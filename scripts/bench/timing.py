@@ -51,8 +51,8 @@ def interleave(
     context = multiprocessing.get_context("spawn")
     with ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in contenders]
-        for pool, contender in zip(pools, contenders, strict=True):
-            pool.submit(_set_up, contender).result()
+        for ready in [p.submit(_set_up, c) for p, c in zip(pools, contenders, strict=True)]:
+            ready.result()
         times = [[pool.submit(_time).result() for pool in pools] for _ in range(warm_ups + rounds)]
     return [list(own) for own in zip(*times[warm_ups:], strict=True)]
 

@@ -100,13 +100,12 @@ class CifarImages(Dataset):
         return self.transform(Image.fromarray(self.images[index])), int(self.labels[index])
 
 
-def cifar_with_loader(config: Any) -> Work:
-    on_gpu = config.trainer.accelerator == "cuda"
+def cifar_with_loader(config: Any, workers: int = 0) -> Work:
     torch.backends.cudnn.benchmark = True
     model = resnet34(3, 10).to(config.trainer.accelerator)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
-    workers = {"num_workers": 2, "persistent_workers": True} if on_gpu else {}
-    loader = DataLoader(CifarImages(config), 128, shuffle=True, **workers)  # type: ignore[arg-type]
+    options: Any = {"num_workers": workers, "persistent_workers": True, "pin_memory": True}
+    loader = DataLoader(CifarImages(config), 128, shuffle=True, **options if workers else {})
 
     def work() -> int:
         _train(model, optimizer, loader)
@@ -119,10 +118,11 @@ def ptb_plain(config: Any) -> Work:
     torch.set_flush_denormal(True)
     source, units, share = source_for(config), config.model.units, config.model.dropout
     tokens = torch.from_numpy(source.arrays["train"][: config.dataset.limit_train])
+    tokens = tokens.to(config.trainer.accelerator)
     inputs, targets = (text.view(20, -1).T.contiguous() for text in (tokens[:-1], tokens[1:]))
     embed, decode = nn.Embedding(source.classes, units), nn.Linear(units, source.classes)
     lstm, drop = nn.LSTM(units, units, config.model.layers, dropout=share), nn.Dropout(share)
-    weights = list(nn.ModuleList([embed, lstm, decode]).parameters())
+    weights = list(nn.ModuleList([embed, lstm, decode]).to(tokens.device).parameters())
     optimizer = torch.optim.SGD(weights, 50)
 
     def work() -> int:

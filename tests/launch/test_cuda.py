@@ -1,12 +1,39 @@
 import pandas as pd
 import pytest
 import torch
-from support import BOUNDS, OPTIMIZERS, runs_in
+from support import BOUNDS, OPTIMIZERS, assert_same_run, runs_in
 
-from bsbench.launch.devices import Hardware
+from bsbench.launch.devices import Hardware, prepare_process
 
 pytestmark = pytest.mark.cuda
+CARELESS = """
+import torch
+
+class KeepsGradients(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.05):
+        super().__init__(params, {"lr": lr})
+
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            earlier = self.state[weight].get("gradient", weight.grad)
+            weight.data.sub_(2 * weight.grad - earlier, alpha=0.05)
+            self.state[weight]["gradient"] = weight.grad
+
+class ReplacesWeights(KeepsGradients):
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.data = weight.data - 0.05 * weight.grad
+"""
 GPU, CPU = "trainer.accelerator=cuda", "trainer.accelerator=cpu"
+
+
+TEXT = ["lstm", "transformer"]
+
+
+def task(model, toy_ptb):
+    if model == "transformer":
+        return "dataset=ptb model=transformer dataset.window=10 model.dropout=0.1 trainer.steps=60"
+    return f"{toy_ptb if model == 'lstm' else 'dataset=digits'} model={model} trainer.epochs=4"
 
 
 def assert_close_losses(one, other, rtol=0.02):
@@ -18,14 +45,40 @@ def test_optimizers_agree_with_the_cpu(bench, optimizer):
     line = f"optimizer={optimizer} trainer.epochs=3 {BOUNDS if optimizer == 'bsadam' else ''}"
     if optimizer == "rmsprop":
         line += " optimizer.lr=0.001"  # its default rate is chaotic here
-    assert_close_losses(bench.train(f"{line} {GPU}"), bench.train(f"{line} {CPU}"))
+    on_gpu = bench.train(f"{line} {GPU} trainer.precision=fp32")
+    assert_close_losses(on_gpu, bench.train(f"{line} {CPU}"))
 
 
-@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet34", "densenet121", "senet34", "lstm"])
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize(
+    "model, extra",
+    [
+        ("mlp", "optimizer=adam trainer.accumulate=2 trainer.clip_norm=0.5"),
+        ("mlp", "optimizer=torch.optim.LBFGS optimizer.lr=0.05 +optimizer.max_iter=3"),
+        ("mlp", "optimizer=mine.KeepsGradients"),
+        ("mlp", "optimizer=mine.ReplacesWeights"),
+        ("resnet8", "optimizer=sgdm dataset.augment=true"),
+        ("autoencoder", "optimizer=muon"),
+        ("lstm", "optimizer=adam model.dropout=0"),
+        ("transformer", "optimizer=adam"),
+    ],
+)
+def test_graphs_change_no_number(bench, toy_ptb, write_code, monkeypatch, model, extra):
+    write_code(mine=CARELESS)
+    prepare_process()
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    line = f"{task(model, toy_ptb)} {extra} {GPU}"
+    replayed = bench.train(line)
+    assert replays or "ReplacesWeights" in extra
+    monkeypatch.setattr("bsbench.training.objective._suits_graphs", lambda *_: False)
+    assert_same_run(replayed, bench.train(line))
+
+
+@pytest.mark.parametrize("model", ["mlp", "cnn", "resnet34", "densenet121", "senet34", *TEXT])
+@pytest.mark.parametrize("precision", ["auto", "bf16"])
 def test_models_learn(bench, toy_ptb, model, precision):
-    data = toy_ptb if model == "lstm" else "dataset=digits"
-    line = f"{data} model={model} optimizer=adam trainer.epochs=4 trainer.precision={precision}"
+    line = f"{task(model, toy_ptb)} optimizer=adam trainer.precision={precision}"
     losses = bench.train(f"{line} {GPU}").metrics.train_loss
     assert losses.iloc[-1] < losses.iloc[0]
 
@@ -36,10 +89,11 @@ def test_range_test_text_with_cg_and_tables(bench, toy_ptb):
     assert bench.train(f"dataset=iris optimizer=mpr+ {GPU}").summary["success_rate"] == 1
 
 
-def test_compile_with_a_short_last_batch(bench):
-    line = f"model=cnn {BOUNDS} trainer.epochs=3 {GPU}"
+def test_compiled_batch_norm_with_a_short_last_batch(bench):
+    line = f"model=resnet8 optimizer.max_lr=0.03 trainer.epochs=2 {GPU}"
     fast = bench.train(f"{line} trainer.compile=true optimizer.fused=true")
-    assert_close_losses(fast, bench.train(line))
+    assert_close_losses(fast, bench.train(line), rtol=0.05)
+    assert fast.summary["compile_seconds"] > 0
 
 
 @pytest.mark.parametrize("optimizer", [BOUNDS, "optimizer=adam", "optimizer=mpr+"])
@@ -60,7 +114,15 @@ def test_ranks_agree_with_one(bench, monkeypatch, line):
     assert_close_losses(bench.train(f"{line} trainer.devices=all"), alone, rtol=0.05)
 
 
-def test_one_job_per_gpu(bench):
+def test_small_runs_share_a_gpu(bench):
     line = f"train -m optimizer=adam seed=0,1,2 trainer.epochs=2 {GPU} hydra/launcher=joblib"
     assert bench.in_new_process(line).status == 0
     assert [run.summary["accelerator"] for run in runs_in()] == ["cuda"] * 3
+
+
+def test_a_comparison_with_a_users_optimizer(bench):
+    line = "compare optimizer=torch.optim.NAdam,adamw dataset=digits model=cnn trainer.steps=30"
+    result = bench(f"{line} compare.seeds=2 compare.trials=3 compare.speedup=true {GPU}")
+    assert result.status == 0, result.err
+    assert {run.summary["accelerator"] for run in runs_in()} == {"cuda"}
+    assert all("precision: tf32" in (run.path / "config.yaml").read_text() for run in runs_in())
