@@ -16,8 +16,8 @@ from bsbench.config.compose import Composer, hydra_text
 from bsbench.config.plan import make_plan
 from bsbench.custom import notebook
 from bsbench.errors import InputError, RunError
-from bsbench.launch.executors import make_executor
 from bsbench.launch.forcing import Forcing
+from bsbench.launch.launchers import make_executor
 from bsbench.loading import Location, load_runs
 from bsbench.progress import note
 from bsbench.report.result import Comparison

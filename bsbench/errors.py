@@ -1,12 +1,23 @@
 """Errors that are shown as one line, without a traceback."""
 
 import difflib
+import signal
+import sysconfig
 from collections.abc import Iterable
+from pathlib import Path
+from traceback import StackSummary
 from typing import ClassVar, Literal, NamedTuple
+
+STDLIB = sysconfig.get_path("stdlib")
+# As it is put by CUDA and mps, the CPU's allocators, and cuBLAS, cuDNN, cuSOLVER and cuFFT.
+OUT_OF_MEMORY = (
+    *("out of memory", "defaultcpuallocator", "std::bad_alloc"),
+    *("_alloc_failed", "_allocation_failed"),
+)
 
 # A `crash` is an exception that we did not expect, mostly from the user's code.
 type FailureKind = Literal[
-    "bad input", "out of memory", "cannot write", "died", "busy", "crash", "error"
+    "bad input", "out of memory", "cannot write", "died", "stalled", "busy", "crash", "error"
 ]
 
 
@@ -50,8 +61,34 @@ def suggest(word: str, choices: Iterable[str], prefix: str = "") -> str:
     return f"Choose from {', '.join(prefix + option for option in options)}."
 
 
+def blamed_line(stack: StackSummary) -> str:
+    """Return the innermost line that is neither ours, torch's nor Python's, or else the last."""
+    for frame in reversed(stack):
+        path = Path(frame.filename)
+        is_pythons = path.is_relative_to(STDLIB) and "site-packages" not in path.parts
+        if not (is_pythons or path.is_relative_to(Path(__file__).parent) or "torch" in path.parts):
+            break
+    else:
+        frame = stack[-1]
+    code = f": {frame.line}" if frame.line else ""
+    return f"{Path(frame.filename).name}, line {frame.lineno}{code}"
+
+
+def cause_of_death(exit_code: int | None) -> str:
+    """Finish a sentence that begins with a process."""
+    if exit_code is None or exit_code >= 0:
+        return f"ended with exit status {exit_code}"
+    name = signal.Signals(-exit_code).name if -exit_code in signal.Signals else str(-exit_code)
+    hints = {
+        "SIGKILL": ", as happens when memory runs out",
+        "SIGVTALRM": ", for making no progress",
+    }
+    return f"was killed by {name}{hints.get(name, '')}"
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    """Recognise running out of memory, which on a CPU or mps is a plain RuntimeError."""
-    words = ("DefaultCPUAllocator", "MPS backend out of memory", "std::bad_alloc")
+    """Recognise running out of memory, which most libraries report as a plain RuntimeError."""
     is_named = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return is_named or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
+    return is_named or (
+        isinstance(error, RuntimeError) and any(w in str(error).lower() for w in OUT_OF_MEMORY)
+    )

@@ -7,6 +7,7 @@ import signal
 from types import FrameType
 
 received: int | None = None  # the signal that asked us to stop
+checks = 0  # all work calls `check` regularly, so this count shows that it is going on
 
 
 def stop_on_signals() -> None:
@@ -24,5 +25,7 @@ def stop_on_signals() -> None:
 
 def check() -> None:
     """Raise KeyboardInterrupt again after a signal, in case a library or finalizer swallowed it."""
+    global checks
+    checks += 1
     if received is not None:
         raise KeyboardInterrupt

@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from multiprocessing.context import ForkServerContext
 from types import ModuleType
 
+from bsbench.caches import per_command
+
 
 @contextmanager
 def without_main_module() -> Iterator[None]:
@@ -38,8 +40,15 @@ def leave_stopping_to_parent() -> None:
 def server_context() -> ForkServerContext:
     """Return a way to start processes quickly, from a server that has imported torch once."""
     server = multiprocessing.get_context("forkserver")
-    server.set_forkserver_preload(["bsbench.training"])
+    # torch's optimizers import its compiler at their first step, which takes a second or two.
+    server.set_forkserver_preload(["bsbench.launch.worker", "torch._dynamo"])
     return server
+
+
+@per_command
+def command_environment() -> dict[str, str]:
+    """Return the environment as it was at the first call, before a user's code could change it."""
+    return dict(os.environ)
 
 
 def call_in_child[T](function: Callable[[], T], otherwise: T, seconds: float) -> T:

@@ -38,6 +38,8 @@ trainer:
   clip_norm: null
   error_goal: null
   workers: null
+  ema: null
+  stall_seconds: 300
   tensorboard: false
 
 range_test:

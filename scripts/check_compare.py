@@ -25,7 +25,7 @@ from bsbench.comparison.run import run_all
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.compose import Composer
 from bsbench.config.schema import Job
-from bsbench.launch.executors import make_executor
+from bsbench.launch.launchers import make_executor
 from bsbench.report.judge import LEVEL, judge
 from bsbench.report.speedup import task_speedups
 from bsbench.runs.comparison import ComparisonRun

@@ -13,6 +13,7 @@ LAYERS = [
         "interrupts",
         "processes",
         "progress",
+        "watchdog",
         "seeds",
         "optim",
         "models",

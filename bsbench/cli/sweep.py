@@ -7,9 +7,12 @@ from pathlib import Path
 
 from bsbench.config.plan import Plan
 from bsbench.config.schema import Job
+from bsbench.launch.cluster import Cluster
 from bsbench.launch.devices import torchrun_size
-from bsbench.launch.executors import Cluster, Executor, Pool, make_executor
+from bsbench.launch.executor import Executor
 from bsbench.launch.forcing import Forcing
+from bsbench.launch.launchers import make_executor
+from bsbench.launch.pool import Pool
 from bsbench.launch.ranks import lead_torchrun
 from bsbench.progress import note, short_path
 from bsbench.runs.outcome import Outcome, tally, text_table

@@ -10,8 +10,11 @@ from bsbench import progress
 from bsbench.comparison.protocol import expected_cost, next_jobs
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.schema import Job
-from bsbench.launch.executors import Cluster, Executor, Pool, make_executor
+from bsbench.launch.cluster import Cluster
+from bsbench.launch.executor import Executor
 from bsbench.launch.forcing import Forcing
+from bsbench.launch.launchers import make_executor
+from bsbench.launch.pool import Pool
 from bsbench.progress import Progress, note, short_path, warn
 from bsbench.runs.comparison import ComparisonRun, begin_comparison, finish_comparison
 lazy from bsbench.report.comparison import compared_tasks
@@ -90,6 +93,10 @@ def run_all(
         run.summary, run.failure = outcome.summary, outcome.failure
         run.run = os.path.relpath(outcome.folder, spec.output_dir) if outcome.folder else ""
         statuses[outcome.status] += 1
+        if run.is_fatal:  # its other runs could fail as slowly, and could give no result
+            its = [j for j, r in under_way.items() if r.entry == run.entry]
+            for withdrawn in executor.withdraw(its):
+                under_way.pop(withdrawn).summary = {}
         start_what_is_ready(run.task)
         bar.advance(took_time=outcome.status != "skipped")
     # The order in which runs happened to end must not show in the results.

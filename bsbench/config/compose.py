@@ -36,7 +36,7 @@ from bsbench.config.validate import unknown_key
 from bsbench.errors import InputError, suggest
 
 CONFIG_NAME = "config"
-CUSTOM_GROUPS = ("task", "model", "optimizer")
+CUSTOM_GROUPS = ("task", "model", "optimizer", "scheduler")
 
 # What naming only one of a pair implies.
 IMPLIED_MODEL = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -366,6 +367,10 @@ class OneCycleSchedule(Schedule):
     ratio: Annotated[float, Field(ge=1)]  # the peak, optimizer.lr, over the lowest rate
 
 
+class CustomSchedule(Custom, Schedule):
+    """A function from the share of the run that is done to a factor of the rate."""
+
+
 class Trainer(Section):
     epochs: PositiveInt | None  # for conjugate gradient, iterations
     steps: Annotated[PositiveInt | None, ADDED] = None  # the budget, in place of epochs
@@ -386,6 +391,10 @@ class Trainer(Section):
     error_goal: PositiveFloat | None  # tables: a network stops at this training loss
     # Processes that load a user's task's data; null: up to four, if it is slow to load.
     workers: Annotated[NonNegativeInt | None, NEITHER] = None
+    # The decay of an average of the weights, which is then what is evaluated and saved.
+    ema: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, METHOD, ADDED] = None
+    # A run that goes so long without finishing a batch is ended; null: never.
+    stall_seconds: Annotated[PositiveFloat | None, NEITHER] = 300.0
     tensorboard: Annotated[bool, NEITHER] = False
 
     @field_validator("devices", mode="before")
@@ -457,7 +466,12 @@ AnyOptimizer = Annotated[
     | Annotated[CustomOptimizer, Tag("custom")],
     Discriminator(_is_custom),
 ]
-AnySchedule = PlainSchedule | StepSchedule | OneCycleSchedule
+OurSchedule = PlainSchedule | StepSchedule | OneCycleSchedule
+AnySchedule = Annotated[
+    Annotated[OurSchedule, Field(discriminator="name"), Tag("ours")]
+    | Annotated[CustomSchedule, Tag("custom")],
+    Discriminator(_is_custom),
+]
 
 
 class Config(Section):
@@ -466,7 +480,7 @@ class Config(Section):
     model: Annotated[AnyModel, TASK]
     optimizer: Annotated[AnyOptimizer, METHOD]
     # Null where the optimizer has no use for it, like the range test.
-    scheduler: Annotated[AnySchedule | None, Field(discriminator="name"), METHOD]
+    scheduler: Annotated[AnySchedule | None, METHOD]
     trainer: Annotated[Trainer, TASK]
     range_test: Annotated[RangeTest | None, METHOD]
     seed: Annotated[int, Field(ge=0), METHOD]  # fixes weights, data order, augmentation and folds
@@ -475,6 +489,11 @@ class Config(Section):
     output_dir: Location
     force: Annotated[bool, NEITHER]  # start again, whatever has been done
     recipe: Annotated[Recipe | None, Field(exclude=True), NEITHER] = None
+
+    @property
+    def custom_sections(self) -> dict[str, Custom]:
+        """Return the sections that name a user's code, by group."""
+        return {group: section for group, section in self if isinstance(section, Custom)}
 
     @property
     def is_study(self) -> bool:
@@ -492,7 +511,7 @@ class Config(Section):
             and not isinstance(optimizer, Custom | MuonConfig)
             and getattr(optimizer, "decay_on", "all") == "all"
             and not getattr(optimizer, "max_passes", None)
-            and not (trainer.clip_norm or trainer.steps or trainer.eval_every)
+            and not (trainer.clip_norm or trainer.steps or trainer.eval_every or trainer.ema)
             and trainer.score_test is True
         )
 
@@ -548,6 +567,17 @@ class Job:
     purpose: str | None = None  # in a comparison: trial, final or ladder
     to_time: dict[str, Job] = field(default_factory=dict)  # if any, it only times these
     definitions: dict[str, Definition] = field(default_factory=dict)  # for another process
+
+    @cached_property
+    def users_code(self) -> frozenset[str]:
+        """Return a text for each piece of a user's code that it imports, and for a task's data."""
+        texts = set()
+        for job in self, *self.to_time.values():
+            for group, section in job.config.custom_sections.items():
+                # Any text may name a class. Numbers matter only to a task, which keeps its data.
+                names = [v for v in section.arguments.values() if isinstance(v, str | dict)]
+                texts.add(repr(section if group == "task" else [section.target, *names]))
+        return frozenset(texts)
 
     @property
     def keeps_weights(self) -> bool:

@@ -154,7 +154,7 @@ def _without_unused(config: Config, command: Command) -> Config:
         blanks["dataset.val_fraction"] = 0.0
     if isinstance(optimizer, CgConfig) and command == "train":
         # A line search needs the true gradient of one fixed objective.
-        blanks["trainer.clip_norm"] = None
+        blanks["trainer.clip_norm"] = blanks["trainer.ema"] = None
         if isinstance(config.dataset, ImageData):
             blanks["dataset.augment"] = False
     return config.with_keys(blanks)

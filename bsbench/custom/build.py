@@ -1,11 +1,12 @@
-"""Build a user's model or task from its settings."""
+"""Build a user's model, task or schedule from its settings."""
 
 import math
+from numbers import Real
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from bsbench.config.schema import Config, CustomModel, CustomOptimizer, CustomTask
+from bsbench.config.schema import Config, CustomModel, CustomOptimizer, CustomSchedule, CustomTask
 from bsbench.custom.optimizer import OptimizerCall
 from bsbench.custom.targets import (
     Target,
@@ -18,11 +19,26 @@ from bsbench.errors import InputError
 
 
 def check_custom(config: Config) -> None:
-    """Check the names and arguments of a user's optimizer and model, before any data is read."""
+    """Check the names and arguments of a user's code, before any data is read."""
     if isinstance(config.optimizer, CustomOptimizer):
         OptimizerCall(config.optimizer)
     if isinstance(config.model, CustomModel):
         _model_call(config.model, (1,), 1)
+    if isinstance(schedule := config.scheduler, CustomSchedule):
+        target = load_target("scheduler._target_", schedule.target)
+        check_arguments("scheduler", target, schedule.arguments, list(named_parameters(target))[:1])
+        custom_factor(schedule, 0.0)
+
+
+def custom_factor(schedule: CustomSchedule, done: float) -> float:
+    """Return the factor of the rate that a user's schedule gives after a share of the run."""
+    factor = load_target("scheduler._target_", schedule.target)(done, **schedule.arguments)
+    if not (isinstance(factor, Real | Tensor) and 0 <= float(factor) < math.inf):
+        raise InputError(
+            f"{schedule.target}({done:g}) gives {factor!r}. A schedule takes the share of the run "
+            "that is done, and returns a factor of the rate that is 0 or more."
+        )
+    return float(factor)
 
 
 def custom_task(config: CustomTask) -> Any:

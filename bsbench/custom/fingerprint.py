@@ -1,19 +1,25 @@
-"""The user's code as part of a run's identity."""
+"""Take a digest of a user's code, which is part of a run's identity."""
 
 import ast
 import hashlib
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import metadata, util
 from pathlib import Path
+from typing import NamedTuple
 
 from bsbench.caches import per_command
 from bsbench.custom import notebook
 from bsbench.custom.opened_files import is_installed, read_on_import
+from bsbench.custom.reachable import Statements, reachable
 from bsbench.custom.targets import load_target
 
 # What our own optimizers stand on too. Their versions are recorded, and start no new run.
 FOUNDATIONS = {"bsbench", "torch", "numpy", *sys.stdlib_module_names}
+MAX_PARSED_BYTES = 1 << 20  # a larger package goes by its bytes, since parsing it would be slow
+IMPORT = re.compile(rb"\n *+(?:from|import) (\w+)")
 
 Parts = dict[str, list]  # per top-level module: its version, or its files' names and contents
 
@@ -24,7 +30,8 @@ def code_facts(group: str, targets: Iterable[str], files_read: list[str]) -> dic
     logic: Parts = {}
     for name in targets:
         own_source, own_logic = _parts(f"{group}._target_", name)
-        source, logic = source | own_source, logic | own_logic
+        source |= own_source
+        logic |= {f"{name} {module}": part for module, part in own_logic.items()}
     if files := {*files_read, *(digest for module in source for digest in read_on_import(module))}:
         source[" files"] = logic[" files"] = sorted(files)
     return {f"{group}_code": _digest(logic), f"{group}_source": _digest(source)}
@@ -36,27 +43,79 @@ def _digest(parts: Parts) -> str:
 
 @per_command  # taken once, with the import: a later edit does not change the code that is running
 def _parts(key: str, name: str) -> tuple[Parts, Parts]:
+    """Return the bytes of all the code that a name leads to, and what of it can matter to that."""
     load_target(key, name)
-    root = name.partition(".")[0]
-    waiting = [root]
-    source: Parts = {}
-    logic: Parts = {}
+    root, *wanted = name.split(".")
+    own: Parts = {}
+    roots = [root]
     if definition := notebook.defined.get(name):
-        source[name] = logic[name] = [definition.digest]
-        waiting = list(definition.modules)
+        own[name], roots = [definition.digest], definition.modules
+    modules = _with_imports(roots, root, lambda module: _read(module).imports)
+    source = own | {module: _read(module).source for module in modules}
+
+    files = {path: body for module in modules for path, body in _read(module).files.items()}
+    # What a notebook or an unparsed package uses of a module is not known.
+    if not definition and not any(_read(module).is_large for module in modules):
+        files = reachable(files, wanted, FOUNDATIONS)
+
+    def still_imported(module: str) -> Iterable[str]:
+        if _read(module).is_large:
+            return _read(module).imports
+        return _imports(each for path in _read(module).files for each in files[path])
+
+    logic = own | {
+        module: [
+            (Path(path).name, [ast.unparse(statement) for statement in files[path]])
+            for path in _read(module).files
+        ]
+        or _read(module).source
+        for module in _with_imports(roots, root, still_imported)
+    }
+    return source, logic
+
+
+def _with_imports(
+    roots: list[str], named: str, imports_of: Callable[[str], Iterable[str]]
+) -> set[str]:
+    found, waiting = set(), list(roots)
     while waiting:
         module = waiting.pop()
-        if module in source or (module in FOUNDATIONS and module != root):
-            continue
-        files = _source_files(module)
-        if files and is_installed(files[0]):
-            source[module] = logic[module] = _installed(module, files)
-        else:
-            source[module] = [(file.name, file.read_bytes()) for file in files]
-            trees = [(file_name, _parse(content)) for file_name, content in source[module]]
-            logic[module] = [(file_name, ast.unparse(tree)) for file_name, tree in trees]
-            waiting += [imported for _, tree in trees for imported in _imports(tree)]
-    return source, logic
+        if module not in found and (module not in FOUNDATIONS or module == named):
+            found.add(module)
+            waiting += imports_of(module)
+    return found
+
+
+class Module(NamedTuple):
+    """What has been read of a top-level module or package."""
+
+    source: list
+    files: Statements  # none if it is installed or large
+    imports: set[str]
+    is_large: bool = False
+
+
+@per_command
+def _read(module: str) -> Module:
+    paths = _source_files(module)
+    if paths and is_installed(paths[0]):
+        return Module(_installed(module, paths), {}, set())
+    source = [(path.name, path.read_bytes()) for path in paths]
+    if sum(len(content) for _, content in source) <= MAX_PARSED_BYTES:
+        files = {str(p): _parse(text).body for p, (_, text) in zip(paths, source, strict=True)}
+        return Module(source, files, _imports(each for body in files.values() for each in body))
+    whole = b"\n".join(part for name, content in source for part in (name.encode(), content))
+    imported = {match.decode() for match in IMPORT.findall(whole)} - {module} - FOUNDATIONS
+    local = {each for each in imported if _is_local(each)}
+    return Module([hashlib.sha256(whole).hexdigest()], {}, local, is_large=True)
+
+
+def _is_local(module: str) -> bool:
+    with suppress(ImportError, ValueError):
+        if spec := util.find_spec(module):
+            places = [*(spec.submodule_search_locations or []), spec.origin or ""]
+            return not is_installed(Path(places[0]))
+    return False
 
 
 def _source_files(module: str) -> list[Path]:
@@ -95,14 +154,16 @@ def _parse(content: bytes) -> ast.Module:
     return tree
 
 
-def _imports(tree: ast.Module) -> Iterator[str]:
-    """Yield the top-level modules that a file imports, also in functions that have not run yet."""
-    for node in ast.walk(tree):
+def _imports(statements: Iterable[ast.stmt]) -> set[str]:
+    """Return the top-level modules that some code imports, also in functions that have not run."""
+    found = set[str]()
+    for node in (node for statement in statements for node in ast.walk(statement)):
         match node:
             case ast.Import(names=names):
-                yield from (alias.name.partition(".")[0] for alias in names)
+                found.update(alias.name for alias in names)
             case ast.ImportFrom(module=str(module), level=0):
-                yield module.partition(".")[0]
+                found.add(module)
             case ast.Call(func=function, args=[ast.Constant(value=str(module)), *_]):
                 if ast.unparse(function).endswith(("import_module", "__import__")):
-                    yield module.partition(".")[0]
+                    found.add(module)
+    return {name.partition(".")[0] for name in found}

@@ -17,6 +17,7 @@ import torch
 
 from bsbench.caches import per_command_dict
 from bsbench.config.schema import Definition
+from bsbench.custom.loose_state import tensor_bytes
 from bsbench.errors import InputError
 
 MAIN = "__main__"
@@ -120,8 +121,8 @@ def _parts(value: Any, modules: set[str]) -> list[Any]:
         case property():
             return [value.fget, value.fset]
         case torch.Tensor():  # whose pickle holds its address
-            content = value.detach().cpu().to_dense().flatten().contiguous().view(torch.uint8)
-            return [str(value.dtype), tuple(value.shape), hashlib.sha256(content.numpy()).digest()]
+            digest = hashlib.sha256(tensor_bytes(value)).digest()
+            return [str(value.dtype), tuple(value.shape), digest]
         case tuple() | list():
             return list(value)
         case dict():

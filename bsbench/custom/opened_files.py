@@ -62,6 +62,15 @@ def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts))
 
 
+@cache
+def is_users_file(name: str) -> bool:
+    """Return whether a file of code is neither Python's, an installed package's nor ours."""
+    path = Path(name)
+    is_ours = path.is_relative_to(Path(__file__).parents[1])
+    is_pythons = name.startswith("<frozen") or path.is_relative_to(sysconfig.get_path("stdlib"))
+    return not (is_ours or is_pythons or is_installed(path))
+
+
 @cache  # install it once, since an audit hook cannot be removed
 def _install_hook() -> None:
     sys.addaudithook(_on_event)

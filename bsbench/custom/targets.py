@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from bsbench.caches import per_command
+from bsbench.config.schema import Custom
 from bsbench.custom import notebook
 from bsbench.custom.opened_files import recording
 from bsbench.errors import InputError, suggest
+from bsbench.processes import command_environment
 
 Target = Callable[..., Any]
 
@@ -24,6 +26,7 @@ Target = Callable[..., Any]
 @per_command
 def load_target(key: str, name: str) -> Target:
     """Import a class or function. An error inside the user's module shows its own traceback."""
+    command_environment()
     if name in notebook.defined:
         return pickle.loads(notebook.defined[name].pickled)
     if str(Path.cwd()) not in sys.path:
@@ -97,11 +100,15 @@ def class_named(key: str, value: Any) -> Target | None:
     return found if inspect.isclass(found) else None
 
 
-def targets_in(key: str, value: Any) -> Iterator[str]:
-    """Yield the names of all the code that a section refers to."""
+def section_targets(group: str, section: Custom) -> list[str]:
+    """Return the names of all the code that a section refers to, its own first."""
+    return [section.target, *_targets_in(group, section.arguments)]
+
+
+def _targets_in(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from [item] if name == "_target_" else targets_in(f"{key}.{name}", item)
+            yield from [item] if name == "_target_" else _targets_in(f"{key}.{name}", item)
     elif key.startswith("optimizer.") and class_named(key, value):
         yield value
 

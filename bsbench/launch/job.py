@@ -9,14 +9,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 from importlib.metadata import version
-from pathlib import Path
 
 import torch
 
 from bsbench import interrupts
 from bsbench.config.schema import Config, Job
 from bsbench.custom import notebook
-from bsbench.errors import Failure, InputError, RunError, is_out_of_memory
+from bsbench.errors import Failure, InputError, RunError, blamed_line, is_out_of_memory
 from bsbench.launch.devices import (
     Hardware,
     prepare_process,
@@ -31,10 +30,15 @@ from bsbench.launch.timing import time_optimizers
 from bsbench.progress import note, short_path, warn
 from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.identity import Facts, revisions, run_name
-from bsbench.runs.migrate import earlier_name
+from bsbench.runs.migrate import earlier_folder
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.reader import DamagedError, StoredRun, has_result, read_run, read_summary
-from bsbench.runs.writer import RunWriter, adopt_finished_rerun, mark_unfinished
+from bsbench.runs.writer import (
+    RunWriter,
+    adopt_finished_rerun,
+    drop_damaged_summary,
+    mark_unfinished,
+)
 from bsbench.training import optimizer_spec
 from bsbench.training.checkpoint import load_state
 from bsbench.training.world import World
@@ -56,6 +60,9 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
         folder = _folder_of(job, facts)
         where = str(folder.path)
         with folder.locked():
+            for each in folder, folder.rerun:
+                if drop_damaged_summary(each):
+                    note("This run's summary.json is damaged. Restoring it.")
             adopt_finished_rerun(folder)
             if done := _whole_result(job, folder):
                 _add_missing_events(job, done)
@@ -74,12 +81,8 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
     except Exception as error:
         interrupts.check()
         failure = _failure(error, job.config)
-        if failure.kind == "crash" and job.purpose == "trial":  # a search can meet dozens of these
-            line = traceback.extract_tb(error.__traceback__)[-1]
-            failure = Failure(
-                "crash", f"{failure.message} ({Path(line.filename).name}, line {line.lineno})"
-            )
-        elif failure.kind == "crash" and not isinstance(error, RunError):
+        # A search can meet dozens of crashes, and the message names the line.
+        if failure.kind == "crash" and job.purpose != "trial" and not isinstance(error, RunError):
             warn(traceback.format_exc())
         return Outcome("failed", where, failure=failure)
 
@@ -90,9 +93,7 @@ def _scheduled(job: Job) -> Job:
 
 def _folder_of(job: Job, facts: Facts) -> RunFolder:
     path = job.config.output_dir / run_name(job, facts)
-    if not path.exists() and (older := path.with_name(earlier_name(job, facts))).exists():
-        path = older
-    return RunFolder(path)
+    return RunFolder(path if path.exists() else earlier_folder(job, facts, path) or path)
 
 
 def _is_to_start_again(job: Job, folder: RunFolder) -> bool:
@@ -197,4 +198,5 @@ def _failure(error: BaseException, config: Config) -> Failure:
         return Failure(error.kind, str(error).strip())
     if "DataLoader worker" in str(error):  # its message is the worker's whole traceback
         return Failure("crash", str(error).strip().splitlines()[-1])
-    return Failure("crash", f"{type(error).__name__}: {' '.join(str(error).split())}")
+    what = ": ".join(filter(None, [type(error).__name__, " ".join(str(error).split())]))
+    return Failure("crash", f"{what} ({blamed_line(traceback.extract_tb(error.__traceback__))})")

@@ -21,7 +21,14 @@ from typing import Any, NoReturn
 lazy import torch
 
 from bsbench import progress
-from bsbench.errors import DiedError, InputError, RankError, RunError, is_out_of_memory
+from bsbench.errors import (
+    DiedError,
+    InputError,
+    RankError,
+    RunError,
+    cause_of_death,
+    is_out_of_memory,
+)
 from bsbench.processes import leave_stopping_to_parent
 lazy from bsbench.launch.devices import prepare_process
 lazy from bsbench.training.world import World
@@ -65,8 +72,7 @@ def _root_cause(exit_codes: list[int | None], scratch: Path) -> Exception:
     reports = sorted(scratch.glob("error-*"))
     for rank, code in enumerate(exit_codes):
         if code and not any(report.name.endswith(f"-{rank}") for report in reports):
-            cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            return DiedError(f"Rank {rank} died ({cause}). Run the same command to resume.")
+            return DiedError(f"Rank {rank} {cause_of_death(code)}.")
     error, details = pickle.loads(reports[0].read_bytes())
     if details:
         progress.warn(details)

@@ -3,6 +3,7 @@
 import io
 import math
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from bsbench.progress import Progress, note
 from bsbench.runs.folder import Row, RunFolder
 from bsbench.runs.identity import Facts
 from bsbench.runs.outcome import describe_scores
-from bsbench.runs.writer import RunWriter
+from bsbench.runs.writer import RunWriter, mark_unfinished
 from bsbench.study.run import Study
 from bsbench.tasks import make_task
 from bsbench.tasks.base import Task
@@ -29,6 +30,7 @@ from bsbench.training.checkpoint import State, load_state, serialised
 from bsbench.training.clocks import CheckpointClock
 from bsbench.training.loop import Training
 from bsbench.training.world import World
+from bsbench.watchdog import watchdog
 lazy from bsbench.report.range_plot import range_figure
 
 
@@ -69,11 +71,17 @@ def carry_out(job: Job, facts: Facts, folder: RunFolder, world: World) -> None:
         raise RunError("Your code or data changed during this command. Run it again.")
     writer: Any = RunWriter(folder) if world.is_leader else NoWriter()
     writer.take_over()
+    is_users = "optimizer" in config.custom_sections
     saved = world.from_leader(
-        load_state(folder.checkpoint, config.force) if world.is_leader else {}
+        load_state(folder.checkpoint, config.force, is_users) if world.is_leader else {}
     )
 
-    with closing(make_task(config, world.device)) as task, closing(writer):
+    on_stall = partial(mark_unfinished, folder)
+    with (
+        closing(make_task(config, world.device)) as task,
+        closing(writer),
+        watchdog(folder.path.name, config.trainer.stall_seconds, on_stall),
+    ):
         description, sizes = task.describe()
         if description and world.is_leader:
             note(description)

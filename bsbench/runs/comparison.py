@@ -41,6 +41,10 @@ class ComparisonRun(BaseModel):
     summary: Summary | None = Field(None, exclude=True)  # None while it is under way
 
     @property
+    def entry(self) -> tuple[str, str]:
+        return self.task, self.optimizer
+
+    @property
     def is_fatal(self) -> bool:
         """Return whether it ends its optimizer's runs. A trial's crash is only the worst score."""
         return bool(self.failure and (self.purpose, self.failure.kind) != ("trial", "crash"))

@@ -27,7 +27,7 @@ REVISIONS = {
 FACTS = {
     **dict.fromkeys(["data_fingerprint", "task_code", "model_code"], Role.TASK),
     **dict.fromkeys(["revision", "study_revision", "cuda_revision", "lstm_revision"], Role.TASK),
-    **dict.fromkeys(["accelerator", "world_size", "optimizer_code"], Role.METHOD),
+    **dict.fromkeys(["accelerator", "world_size", "optimizer_code", "scheduler_code"], Role.METHOD),
     **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
     **dict.fromkeys(
         ["conjugate_gradient_revision", "block_revision", "closure_revision"], Role.METHOD

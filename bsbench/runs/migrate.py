@@ -3,6 +3,7 @@
 Nothing is rewritten on disk. Each function returns today's content unchanged.
 """
 
+import glob
 import json
 import math
 import statistics
@@ -14,25 +15,45 @@ from typing import Any
 from bsbench.config.roles import deciding_settings
 from bsbench.config.schema import CONJUGATE_GRADIENT, Job
 from bsbench.runs.folder import Columns, RunFolder, Summary
-from bsbench.runs.identity import Facts, name_of
+from bsbench.runs.identity import Facts, name_of, run_name
 
 Stored = dict[str, Any]
 
 
-def earlier_name(job: Job, facts: Facts) -> str:
-    """Return a run's name in format 1, which hashed code by its bytes, and how a file was read."""
+def earlier_folder(job: Job, facts: Facts, path: Path) -> Path | None:
+    """Return the folder in which an earlier release stored the run that now has this path.
+
+    Format 1 hashed a user's code by its bytes, and how a file was read. Release 0.2.0 hashed whole
+    files, where now only what a class can reach counts.
+    """
     by_bytes = {k: facts.get(k.replace("_code", "_source"), v) for k, v in facts.items()}
-    return name_of(job, deciding_settings(job.config.plain()), by_bytes)
+    older = path.with_name(name_of(job, deciding_settings(job.config.plain()), by_bytes))
+    if older.exists():
+        return older
+    codes = [key for key in facts if key.endswith("_code")]
+    stem = glob.escape(path.name.rpartition("-")[0])
+    for other in path.parent.glob(f"{stem}-*") if codes else ():
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            summary = json.loads(RunFolder(other).summary.read_bytes())
+            is_same = all(
+                summary[key.replace("_code", "_source")] == by_bytes[key] for key in codes
+            )
+            if is_same and run_name(job, facts | {k: summary[k] for k in codes}) == other.name:
+                return other
+    return None
 
 
-def same_code(summaries: Iterable[Summary]) -> dict[str, str]:
-    """Map format 1's digests of a user's code to today's, wherever a later run has both."""
-    return {
-        summary[f"{group}_source"]: summary[f"{group}_code"]
-        for summary in summaries
-        for group in ("model", "optimizer")
-        if f"{group}_source" in summary
-    }
+def same_code(runs: Iterable[tuple[Summary, Stored]]) -> dict[tuple[str, str], str]:
+    """Map a class's name and an earlier release's digest to the latest digest of the same bytes."""
+    versions = [
+        (config[group]["_target_"], summary[f"{group}_source"], summary[f"{group}_code"])
+        for summary, config in sorted(runs, key=lambda run: str(run[0].get("started", "")))
+        for group in ("task", "model", "optimizer")
+        if f"{group}_source" in summary and "_target_" in (config.get(group) or {})
+    ]
+    latest = {(target, source): code for target, source, code in versions}
+    changed = {(t, code): latest[t, source] for t, source, code in versions}
+    return latest | {key: code for key, code in changed.items() if key[1] != code}
 
 
 def naming_order(summary: Summary) -> str:

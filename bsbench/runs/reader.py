@@ -46,10 +46,10 @@ def read_summary(folder: RunFolder) -> Summary:
         stored_format, _ = int(summary["format"]), summary["status"]
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise RunError(
-            f"{folder.summary} is damaged. Delete it, and the run resumes from its checkpoint."
-        ) from error
+    except OSError as error:
+        raise RunError(f"{folder.summary} cannot be read: {error.strerror}.") from error
+    except (ValueError, TypeError, KeyError) as error:
+        raise DamagedError(folder.summary, "is damaged") from error
     if stored_format > FORMAT:
         raise RunError(f"{folder.path} has format {stored_format}. Upgrade bsbench to read it.")
     return summary

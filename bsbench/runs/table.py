@@ -49,7 +49,7 @@ class Store:
 
 def read_store(root: Path) -> Store:
     found = dict(read_runs(root))
-    codes = same_code(run.summary for run in found.values() if isinstance(run, StoredRun))
+    codes = same_code((r.summary, r.config) for r in found.values() if isinstance(r, StoredRun))
     rows, records, damaged = [], [], {}
     for name, run in found.items():
         try:
@@ -138,7 +138,7 @@ def comparable(value: Any) -> Any:
     return str(value) if isinstance(value, dict) else value
 
 
-def _row(name: str, run: StoredRun, codes: dict[str, str]) -> dict[str, Any]:
+def _row(name: str, run: StoredRun, codes: dict[tuple, str]) -> dict[str, Any]:
     summary = run.summary
     settings = {
         key: comparable(value)
@@ -147,7 +147,8 @@ def _row(name: str, run: StoredRun, codes: dict[str, str]) -> dict[str, Any]:
     }
     for key in sorted(FACTS.keys() & summary.keys()):
         if not key.endswith("_revision") or summary[key] > 1:
-            settings[key] = codes.get(summary[key], summary[key])
+            target = settings.get(key.replace("_code", "._target_"))
+            settings[key] = codes.get((target, summary[key]), summary[key])
     settings |= {f"{key}.name": str(summary[key]) for key in ("dataset", "model", "optimizer")}
     seed, log, folds = int(settings.pop("seed")), None, None
     if run.metrics:

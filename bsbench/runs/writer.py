@@ -11,7 +11,7 @@ import yaml
 from bsbench.errors import Failure
 from bsbench.runs.files import append_csv, write_atomically, write_csv
 from bsbench.runs.folder import FORMAT, Row, RunFolder, Summary
-from bsbench.runs.reader import has_result, read_summary
+from bsbench.runs.reader import DamagedError, has_result, read_summary
 
 
 class Logger(Protocol):
@@ -107,14 +107,28 @@ class RunWriter:
             self.loggers.pop().close()
 
 
-def mark_unfinished(folder: RunFolder, failure: Failure | None) -> None:
+def drop_damaged_summary(folder: RunFolder) -> bool:
+    """Delete a summary that is not whole, so that the run is restored from its checkpoint."""
+    try:
+        read_summary(folder)
+    except DamagedError:
+        folder.summary.unlink()
+        return True
+    return False
+
+
+def mark_unfinished(folder: RunFolder, failure: Failure | None) -> Failure | None:
+    """Record that a run has failed or was stopped. Return the failure, or any that came before."""
     writer = RunWriter(folder)
     writer.take_over()
+    if failure and writer.summary.get("failure") == "stalled":
+        return Failure("stalled", writer.summary["error"])
     if writer.summary.get("status") == "running":
         if failure:
             writer.save(status="failed", error=failure.message, failure=failure.kind)
         else:
             writer.save(status="interrupted")
+    return failure
 
 
 def adopt_finished_rerun(folder: RunFolder) -> bool:

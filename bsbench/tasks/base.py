@@ -19,7 +19,14 @@ from bsbench.runs.folder import Metric
 ACCURACY = Metric("accuracy", higher_is_better=True)
 
 Model = Callable[..., Any]  # a module, perhaps compiled
-Sums = dict[str, Tensor]  # over examples: "loss", and whatever else the task scores
+# Over examples: "loss", and whatever else the task scores. A sum over something else, such as the
+# tokens of padded text, has its count beside it.
+Sums = dict[str, Tensor]
+
+
+def count_key(name: str) -> str:
+    """Return the key under which `Sums` has the count for one of its sums."""
+    return f"count\x1f{name}"
 
 
 class Piece(NamedTuple):
@@ -82,6 +89,7 @@ class Task(ABC):
 
     metric: Metric
     evaluation_batch: int
+    has_outputs = False
     most_held_out = 2000  # the most training examples held out to judge the range test's trials
 
     def __init__(self, config: Config, device: torch.device) -> None:
@@ -108,9 +116,16 @@ class Task(ABC):
     def measure(self, model: Model, data: Any, carried: Any) -> tuple[Sums, Any]:
         """Return one piece's sums, and the state to carry to the same piece of the next batch."""
 
-    def scores(self, means: dict[str, float]) -> dict[str, float]:
-        """Return the loss and the metric, given the means of the sums from `measure`."""
+    def piece_outputs(self, model: Model, data: Any) -> list[Tensor]:
+        """Return what `scores` needs of one piece beyond its sums, if the task `has_outputs`."""
+        raise NotImplementedError
+
+    def scores(self, means: dict[str, float], outputs: list | None = None) -> dict[str, float]:
+        """Return the loss and the metrics, from the means of the sums and any pieces' outputs."""
         return means
+
+    def check_scores(self, model: nn.Module) -> None:  # noqa: B027
+        """Raise an InputError if the means of this model's scores would not be the real ones."""
 
     def for_raw_inputs(self, model: nn.Module) -> nn.Module:
         """Wrap a trained model in this task's preprocessing, so that it takes raw inputs."""

@@ -66,12 +66,16 @@ class Fetcher:
         pieces = []
         with nullcontext() if get_worker_info() else aside(0):
             for indices, count in request.batch.pieces:
-                examples = []
-                for index in indices:
-                    seed_all(derive_seed(request.seed, index))
-                    examples.append(self.datasets[request.dataset][index])
+                examples = self.examples(request.dataset, indices, request.seed)
                 pieces.append(Piece(self.collate(examples), count))
         return request.batch._replace(pieces=pieces)
+
+    def examples(self, dataset: str, indices: list[int], seed: int) -> list[Any]:
+        examples = []
+        for index in indices:
+            seed_all(derive_seed(seed, index))
+            examples.append(self.datasets[dataset][index])
+        return examples
 
 
 @dataclass(eq=False)

@@ -129,7 +129,7 @@ class TableTask(ArrayTask):
             loss = (logits.sigmoid() - wanted).square().mean(1).sum()
         return classification_sums(logits, labels, loss), None
 
-    def scores(self, means: dict[str, float]) -> dict[str, float]:
+    def scores(self, means: dict[str, float], outputs: list | None = None) -> dict[str, float]:
         if self.target is None:
             return means
         return means | {"rmse": math.sqrt(means["loss"]) * self.target.deviation}

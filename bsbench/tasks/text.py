@@ -82,7 +82,7 @@ class TextTask(ArrayTask):
         logits = self.checked(logits, len(targets))
         return {"loss": functional.cross_entropy(logits, targets, reduction="sum")}, carried
 
-    def scores(self, means: dict[str, float]) -> dict[str, float]:
+    def scores(self, means: dict[str, float], outputs: list | None = None) -> dict[str, float]:
         return means | {"perplexity": perplexity(means["loss"])}
 
     def describe(self) -> tuple[str, dict[str, Any]]:

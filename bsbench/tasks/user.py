@@ -1,126 +1,32 @@
 """Run a user's Datasets, model, loss and metrics as a task. docs/own-task.md is the contract."""
 
-import hashlib
-import re
-import statistics
-import time
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property, partial
-from numbers import Real
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import IterableDataset, default_collate
 
-from bsbench.caches import per_command
-from bsbench.config.schema import Config, CustomTask
+from bsbench.config.schema import CgConfig, Config
 from bsbench.custom import notebook
-from bsbench.custom.build import custom_task
-from bsbench.custom.fingerprint import code_facts
-from bsbench.custom.opened_files import with_files_read
-from bsbench.custom.targets import load_target
 from bsbench.data.folds import validation_rows
 from bsbench.errors import InputError
-from bsbench.runs.folder import Metric
 from bsbench.seeds import aside
-from bsbench.tasks.base import Model, Shard, Split, Sums, Task
-from bsbench.tasks.streaming import Fetcher, Loaders, Shuffle, StreamedSplit
+from bsbench.tasks.base import Model, Shard, Split, Sums, Task, count_key
+from bsbench.tasks.endless import EndlessSplit
+from bsbench.tasks.streaming import Loaders, Shuffle, StreamedSplit, to_device
+from bsbench.tasks.text import perplexity
+from bsbench.tasks.user_data import identity_of, kind_of, load, rebuild
+from bsbench.tasks.user_scores import Scorer
 
 MAX_WORKERS = 4
 # Seconds per example. Data that loads faster is in memory, and workers would only copy it.
 SLOW_TO_LOAD = 1e-4
-TIMED_EXAMPLES = 16
-# The fingerprint reads a fixed sample of each split, up to either of these limits.
-SAMPLE_EXAMPLES, SAMPLE_BYTES = 10_000, 8 << 20
-USUALLY_MAXIMISED = re.compile(r"(.*_)?(acc|accuracy|auc|auroc|f1|r2|top\d+)", re.IGNORECASE)
-
-
-@dataclass(eq=False)
-class Loaded:
-    """This holds the user's task object and data, which all the runs of a process share."""
-
-    task: Any
-    datasets: dict[str, Any]
-    files_read: list[str]
-    last_weights: weakref.WeakValueDictionary = field(default_factory=weakref.WeakValueDictionary)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr(self.files_read).encode())
-        for name, dataset in sorted(self.datasets.items()):
-            digest.update(f"{name} {len(dataset)}".encode())
-            read, sample = 0, np.arange(min(len(dataset), SAMPLE_EXAMPLES))
-            with aside(0):
-                for index in Shuffle(len(dataset), 0)[sample].tolist():
-                    digest.update(content := b"".join(_content(dataset[index])))
-                    if (read := read + len(content)) > SAMPLE_BYTES:
-                        break
-        return digest.hexdigest()
-
-    @cached_property
-    def fetcher(self) -> Fetcher:
-        return Fetcher(self.datasets, getattr(self.task, "collate", default_collate))
-
-    @cached_property
-    def is_slow_to_load(self) -> bool:
-        """Return whether workers would save time. Timing is safe, as they change no result."""
-        train, seconds = self.datasets["train"], []
-        with aside(0):
-            for number in range(TIMED_EXAMPLES):
-                started = time.perf_counter()
-                train[number * len(train) // TIMED_EXAMPLES]
-                seconds.append(time.perf_counter() - started)
-        return statistics.median(seconds) > SLOW_TO_LOAD
-
-
-@partial(per_command, most=4)
-def load(settings: str) -> Loaded:
-    config = CustomTask.model_validate_json(settings)
-    load_target("task._target_", config.target)
-
-    def build() -> tuple[Any, Any]:
-        with aside(0):  # the data is the same for every seed, even if it is drawn at random
-            task = custom_task(config)
-            return task, task.datasets()
-
-    (task, datasets), files_read = with_files_read(build)
-    names = set(datasets) if isinstance(datasets, Mapping) else set()
-    if not {"train", "test"} <= names <= {"train", "val", "test"}:
-        found = f"the keys {', '.join(map(str, datasets))}" if names else _kind(datasets)
-        raise InputError(
-            f'{config.target}.datasets() must return a dict of "train", "test" and perhaps "val". '
-            f"It returns {found}."
-        )
-    for name, dataset in datasets.items():
-        is_indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
-        if isinstance(dataset, IterableDataset | tuple | dict) or not is_indexed:
-            raise InputError(
-                f'{config.target}.datasets()["{name}"] is {_kind(dataset)}. It must be a '
-                "map-style Dataset, with __len__ and __getitem__."
-            )
-        if not len(dataset):
-            raise InputError(f'{config.target}.datasets()["{name}"] is empty.')
-    return Loaded(task, dict(datasets), files_read)
-
-
-def _identity(settings: str) -> tuple[str, str]:
-    """Return the digests of a task's data and code, as this process has them."""
-    target = CustomTask.model_validate_json(settings).target
-    return load(settings).fingerprint, code_facts("task", [target], [])["task_code"]
-
-
-def _rebuild(settings: str, identity: tuple[str, str], definitions: dict) -> Fetcher | None:
-    """Build a task's data again in a worker. The user's files may have been edited meanwhile."""
-    notebook.defined.update(definitions)
-    with suppress(Exception):  # on failure, the run's own process loads the batches
-        if _identity(settings) == identity:
-            return load(settings).fetcher
-    return None
+SECONDS_TO_START_WORKERS = 10.0
+SMALL_GROUP = 5  # examples: so few differ most in their lengths, and so in their counts
 
 
 class UserTask(Task):
@@ -130,13 +36,14 @@ class UserTask(Task):
         settings = config.task.model_dump_json(by_alias=True)
         self.name, self.loaded = config.task.target, load(settings)
         self.user, self.evaluation_batch = self.loaded.task, config.trainer.batch_size
-        workers = config.trainer.workers
-        if workers is None:
-            workers = (
-                min(torch.get_num_threads(), MAX_WORKERS) if self.loaded.is_slow_to_load else 0
-            )
-        rebuild = partial(_rebuild, settings, _identity(settings), dict(notebook.defined))
-        self.loaders = Loaders(self.loaded.fetcher, device, workers, rebuild)
+        self.scorer = Scorer(self.user, self.name, device)
+        self.has_outputs = hasattr(self.user, "outputs")
+        if self.has_outputs != hasattr(self.user, "score"):
+            raise InputError(f"{self.name} needs both outputs() and score(), or neither.")
+        if self.loaded.is_streamed:
+            self._check_stream()
+        again = partial(rebuild, settings, identity_of(settings), dict(notebook.defined))
+        self.loaders = Loaders(self.loaded.fetcher, device, self._workers(), again)
 
     @property
     def fingerprint(self) -> str:
@@ -145,20 +52,24 @@ class UserTask(Task):
     def make_splits(self) -> dict[str, Split]:
         data, datasets = self.config.dataset, self.loaded.datasets
         limits = {"train": data.limit_train, "val": data.limit_test, "test": data.limit_test}
-        splits: dict[str, Split] = {
+        splits: dict[str, Any] = {
             name: StreamedSplit(self.loaders, name, range(len(datasets[name]))[:limit])
             for name, limit in limits.items()
             if name in datasets
         }
-        if "val" not in splits and data.val_fraction:
+        if self.loaded.is_streamed:
+            size = (self.config.trainer.steps or 0) * self.evaluation_batch
+            splits["train"] = EndlessSplit(self.loaded.new_stream, splits["train"], size)
+        elif "val" not in splits and data.val_fraction:
             held_out = validation_rows(splits["train"].size, data.val_fraction)
             splits["train"], splits["val"] = splits["train"].carve(held_out)
         return {name: splits[name] for name in limits if name in splits}
 
     def model(self, seed: int) -> nn.Module:
+        self.loaded.reset()
         model = self.user.model()
         if not isinstance(model, nn.Module):
-            raise InputError(f"{self.name}.model() must return an nn.Module, not {_kind(model)}.")
+            raise InputError(f"{self.name}.model() must return an nn.Module, not {kind_of(model)}.")
         weights = {id(weight): weight for weight in model.parameters() if weight.requires_grad}
         if not weights:
             raise InputError(f"{self.name}.model() has no weights to train.")
@@ -170,87 +81,85 @@ class UserTask(Task):
         self.loaded.last_weights = weakref.WeakValueDictionary(weights)
 
         # A first pass finds mistakes before any training, sizes lazy layers and names the metric.
-        loaders = Loaders(self.loaded.fetcher, self.device)
-        train = StreamedSplit(loaders, "train", range(len(self.loaded.datasets["train"])))
-        shard = Shard(pieces=self.config.trainer.accumulate)
-        batch, _ = next(train.batches(self.evaluation_batch, shard, seed=0)).pieces[0].data
+        [examples] = self._groups([self._piece_size])
         with torch.no_grad():
-            means = self._means(model.to(self.device).eval(), batch)
-        name = next(iter(means))
-        higher_is_better = bool(USUALLY_MAXIMISED.fullmatch(name))
-        if name != "loss":
-            higher_is_better = bool(getattr(self.user, "higher_is_better", higher_is_better))
-        self.metric = Metric(name, higher_is_better)
+            names = list(self.scorer.means(model.to(self.device).eval(), self._collate(examples)))
+            if self.has_outputs:
+                names = list(self._first_scores(model, examples))
+        self.metric = self.scorer.metric(names[0])
         return model
+
+    def check_scores(self, model: nn.Module) -> None:
+        groups = self._groups([max(self._piece_size, SMALL_GROUP)] * 2 + [SMALL_GROUP] * 4)
+        was_training = model.training
+        self.scorer.check_means(model.eval(), groups, self._collate)
+        model.train(was_training)
 
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
         batch, examples = data
-        return {name: mean * examples for name, mean in self._means(model, batch).items()}, None
+        sums = {}
+        for name, (mean, count) in self.scorer.means(model, batch).items():
+            if count is None:
+                sums[name] = mean * examples
+            else:
+                sums[name] = mean * count if count else mean.nan_to_num() * 0
+                sums[count_key(name)] = mean.new_tensor(count)
+        return sums, None
+
+    def piece_outputs(self, model: Model, data: Any) -> list[Tensor]:
+        return self.scorer.outputs(model, data[0])
+
+    def scores(self, means: dict[str, float], outputs: list | None = None) -> dict[str, float]:
+        derived = dict.fromkeys(self.scorer.perplexities & means.keys(), perplexity(means["loss"]))
+        whole = self.scorer.score(outputs) if outputs else {}
+        return whole | means | derived | whole | {"loss": means["loss"]}
 
     def close(self) -> None:
         self.loaders.idle.clear()
 
-    def _means(self, model: Any, batch: Any) -> dict[str, Tensor]:
-        """Return a batch's means, the main metric first. Training skips metrics to save a pass."""
-        loss = self.user.loss(model, batch)
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            raise InputError(
-                f"{self.name}.loss() must return the batch's mean as a tensor of one number, "
-                f"not {_kind(loss)}."
-            )
-        if torch.is_grad_enabled() and not loss.requires_grad:
-            raise InputError(f"{self.name}.loss() returns a tensor that has no gradient.")
-        means = {"loss": loss.reshape(()).to(torch.promote_types(loss.dtype, torch.float32))}
-        if torch.is_grad_enabled() or not hasattr(self.user, "metrics"):
-            return means
-        metrics = self.user.metrics(model, batch)
-        if not isinstance(metrics, Mapping) or not metrics:
-            raise InputError(
-                f"{self.name}.metrics() must return a dict of the batch's means, "
-                f"not {_kind(metrics)}."
-            )
-        for name, value in metrics.items():
-            if not (isinstance(value, Real) or (isinstance(value, Tensor) and value.numel() == 1)):
-                raise InputError(
-                    f'{self.name}.metrics()["{name}"] must be one number, not {_kind(value)}.'
-                )
-        return {
-            str(name): _as_tensor(value, loss.device) for name, value in metrics.items()
-        } | means
+    @property
+    def _piece_size(self) -> int:
+        return max(self.evaluation_batch // self.config.trainer.accumulate, 1)
 
+    def _collate(self, examples: list) -> Any:
+        return to_device(self.loaded.fetcher.collate(examples), self.device)
 
-def _as_tensor(value: Any, device: torch.device) -> Tensor:
-    dtype = torch.float32 if device.type == "mps" else torch.float64
-    return torch.as_tensor(value, dtype=dtype, device=device).reshape(())
+    def _groups(self, sizes: list[int]) -> list[list]:
+        """Return groups of training examples, the same in every run."""
+        total = len(self.loaded.datasets["train"])
+        order = Shuffle(total, 0)
+        with aside(0):
+            return [
+                self.loaded.fetcher.examples("train", order[places[:total] % total].tolist(), 0)
+                for places in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+            ]
 
+    def _first_scores(self, model: nn.Module, examples: list) -> dict[str, float]:
+        outputs: Callable = partial(self.scorer.outputs, model)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self.scorer.score([outputs(self._collate(examples))])
+        except ValueError:  # such as for a class that these few examples lack
+            split = self.splits.get("val") or self.splits["test"]
+            batches = split.batches(self._piece_size, Shard())
+            return self.scorer.score([outputs(batch.pieces[0].data[0]) for batch in batches])
 
-def _kind(value: Any) -> str:
-    if isinstance(value, Tensor):
-        return f"a tensor of shape {tuple(value.shape)}"
-    return "None" if value is None else f"a {type(value).__name__}"
+    def _workers(self) -> int:
+        """Return how many processes load the data. Timing is safe, as they change no result."""
+        trainer, seconds = self.config.trainer, self.loaded.seconds_per_example
+        if trainer.workers is not None:
+            return trainer.workers
+        examples = (trainer.steps or 0) * self.evaluation_batch
+        examples = examples or (trainer.epochs or 0) * len(self.loaded.datasets["train"])
+        gains = seconds > SLOW_TO_LOAD and seconds * examples > SECONDS_TO_START_WORKERS
+        return min(torch.get_num_threads(), MAX_WORKERS) if gains else 0
 
-
-def _content(example: Any) -> Iterator[bytes]:
-    if isinstance(example, Tensor):
-        yield str(tuple(example.shape)).encode()
-        yield (
-            example.detach()
-            .cpu()
-            .to_dense()
-            .flatten()
-            .contiguous()
-            .view(torch.uint8)
-            .numpy()
-            .tobytes()
-        )
-    elif isinstance(example, str | bytes | Real | None):
-        yield repr(example).encode()
-    elif isinstance(example, Mapping | tuple | list):
-        for item in example.items() if isinstance(example, Mapping) else example:
-            yield from _content(item)
-    elif hasattr(example, "tobytes") and getattr(example, "dtype", None) != np.dtype(object):
-        yield example.tobytes()  # an array or an image
-    else:
-        yield from _content(
-            {k: v for k, v in getattr(example, "__dict__", {}).items() if k[0] != "_"}
-        )
+    def _check_stream(self) -> None:
+        config, stream = self.config, f"The training data of {self.name} is an IterableDataset"
+        if not config.trainer.steps:
+            raise InputError(f"{stream}, which has no epochs. Set trainer.steps.")
+        if isinstance(config.optimizer, CgConfig) or config.dataset.limit_train:
+            what = "dataset.limit_train" if config.dataset.limit_train else config.optimizer.name
+            raise InputError(f"{stream}, and {what} needs a map-style Dataset.")
+        if config.dataset.val_fraction and "val" not in self.loaded.datasets:
+            raise InputError(f'{stream}, from which none can be held out. Give it a "val" split.')

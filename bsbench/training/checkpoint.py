@@ -20,8 +20,12 @@ def serialised(state: State) -> memoryview:
     return buffer.getbuffer()
 
 
-def load_state(path: Path, discard_damaged: bool = False) -> State:
-    """Load a checkpoint, or return an empty state if the file does not exist."""
+def load_state(path: Path, discard_damaged: bool = False, is_users: bool = False) -> State:
+    """Load a checkpoint, or return an empty state if the file does not exist.
+
+    A user's optimizer may keep objects in its state, which are not safe to load. With `is_users`,
+    the state is then empty too.
+    """
     if not path.exists():
         return {}
     try:
@@ -32,6 +36,9 @@ def load_state(path: Path, discard_damaged: bool = False) -> State:
     except Exception as error:
         if discard_damaged:
             note(f"{path} is damaged; doing that work again, as force=true asks.")
+            return {}
+        if is_users and isinstance(error, pickle.UnpicklingError):
+            note("Starting this run again, since its state is more than tensors and plain types.")
             return {}
         problem = "is damaged. Restore it, or add"
         if isinstance(error, pickle.UnpicklingError):

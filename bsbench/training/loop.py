@@ -11,10 +11,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from bsbench.config.schema import Config
+from bsbench.custom.loose_state import LooseState
 from bsbench.errors import InputError
+from bsbench.progress import note
 from bsbench.runs.folder import Row
 from bsbench.runs.migrate import lift_checkpoint
+from bsbench.seeds import CPU
 from bsbench.tasks.base import Task
+from bsbench.tasks.streaming import to_device
+from bsbench.tasks.user import UserTask
 from bsbench.training.checkpoint import State
 from bsbench.training.methods import build_method
 from bsbench.training.world import World
@@ -29,13 +34,34 @@ class Training:
 
     def __init__(self, task: Task, config: Config, seed: int, world: World, saved: State) -> None:
         self.task, self.trainer, self.world = task, config.trainer, world
-        self.method = build_method(task, config, seed, world)
+        self._start(config, seed)
+        if "model" not in saved:
+            return
+        if lost := self._restore(lift_checkpoint(saved, self.budget.steps_per_epoch)):
+            if world.is_leader:
+                note(f"Starting this run again, since a checkpoint cannot hold {lost}.")
+            self._start(config, seed)
+
+    def _start(self, config: Config, seed: int) -> None:
+        self.method = build_method(self.task, config, seed, self.world)
         self.objective, self.budget = self.method.objective, self.method.budget
         self.step, self.seconds, self.optimizer_bytes = 0, 0.0, 0
         self.history: list[Row] = []
         self.stop_reason: str | None = None
-        if "model" in saved:
-            self._restore(lift_checkpoint(saved, self.budget.steps_per_epoch))
+
+        model, optimizer, custom = (
+            self.objective.model,
+            self.method.optimizer,
+            config.custom_sections,
+        )
+        roots: dict[str, Any] = {"optimizer": optimizer} if "optimizer" in custom else {}
+        roots |= {"model": model} if {"task", "model"} & custom.keys() else {}
+        roots |= {"task": self.task.user} if isinstance(self.task, UserTask) else {}
+        self.loose = None
+        if roots:
+            self.loose = LooseState(
+                roots, self.objective.weights, lambda: [model.state_dict(), optimizer.state_dict()]
+            )
 
     def run(self) -> Iterator[Row | None]:
         """Yields after every step: its row of metrics.csv, if it has one. `state` is then whole."""
@@ -58,6 +84,9 @@ class Training:
             if self.stop_reason == "diverged":
                 yield None
             else:
+                if self.stop_reason and self.trainer.score_test:
+                    # Untrained weights can score every example alike, which hides a wrong mean.
+                    self.task.check_scores(self.objective.model)
                 self.history.append(row)
                 yield row
 
@@ -112,15 +141,23 @@ class Training:
             "start_loss": self.method.start_loss,
             "costs": [self.seconds, optimizer_seconds, self.optimizer_bytes],
         }
-        return state | ({} if self.stop_reason else self.method.state_dict())
+        if self.stop_reason:
+            return state
+        loose = self.loose and self.world.from_all(to_device(self.loose.state_dict(), CPU))
+        return state | self.method.state_dict() | {"loose": loose}
 
-    def _restore(self, saved: State) -> None:
+    def _restore(self, saved: State) -> str | None:
+        """Go on from a checkpoint, or return the name of some state that it lacks."""
         self.objective.model.load_state_dict(saved["model"])
         self.history, self.step = saved["history"], saved["step"]
         self.stop_reason, self.method.start_loss = saved["stop_reason"], saved["start_loss"]
         self.seconds, self.method.stopwatch.seconds, self.optimizer_bytes = saved["costs"]
         if not self.stop_reason:
             self.method.load_state_dict(saved)
+        if not (self.loose and saved.get("loose")):
+            return None
+        lost = self.loose.restore(saved["loose"][self.world.rank])
+        return next(filter(None, self.world.from_all(lost)), None)
 
 
 def endings(

@@ -15,14 +15,16 @@ from bsbench.custom.targets import signature_of
 from bsbench.errors import InputError
 from bsbench.runs.folder import Row
 from bsbench.seeds import CPU, aside, derive_seed, seed_all
-from bsbench.tasks.base import Batch, Sums, Task
+from bsbench.tasks.base import Batch, Sums, Task, count_key
 from bsbench.tasks.streaming import to_device
 from bsbench.training import optimizer_spec
+from bsbench.training.averaging import WeightAverage
 from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
 from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.clocks import Stopwatch
-from bsbench.training.objective import Objective, Tally
+from bsbench.training.objective import Objective
 from bsbench.training.schedules import Budget, build_scheduler, is_schedule_free
+from bsbench.training.tally import Tally
 from bsbench.training.world import World
 
 # Looking at a number makes the host wait for a GPU. On a CPU it is free, and done every step.
@@ -88,12 +90,17 @@ class MinibatchMethod:
         is_slow = spec.may_use_bfloat16 and lacks_bfloat16(device)
         self.widening = ProductsInFloat32() if is_slow else None
 
+        decay = config.trainer.ema
+        self.average = WeightAverage(objective.model, decay) if decay else None
+
         self.start_loss, self.evaluations = math.nan, 0
         self.batches: Iterator[Batch] | None = None
         self.resumed: State = {}  # what this rank had in the middle of an epoch
         self._reset_sums()
 
     def step(self, number: int) -> str | None:
+        if self.average:
+            self.average.take_out()
         if self.has_modes:
             self.optimizer.train()  # type: ignore[attr-defined]
         batch = self._batch(number)
@@ -101,6 +108,8 @@ class MinibatchMethod:
         sums, norm = self._step_with_closure(batch) if self.takes_closure else self._step(batch)
         if self.scheduler is not None:
             self.scheduler.step()
+        if self.average:
+            self.average.update()
 
         self.tally.add(sums, batch.targets)
         self.norms.add_(norm)
@@ -118,6 +127,8 @@ class MinibatchMethod:
         if self.has_modes:
             self.optimizer.eval()  # type: ignore[attr-defined]
             self._refresh_statistics(evaluation)
+        if self.average:
+            self.average.put_in()
         scores = self.objective.task.scores(self.tally.means())
         row = {f"train_{name}": value for name, value in scores.items()} | {
             "lr": math.nan if self.lr is None else float(self.lr),
@@ -132,7 +143,7 @@ class MinibatchMethod:
         self.norms = torch.zeros((), dtype=self.world.sum_dtype, device=self.world.device)
 
     def _batch(self, number: int) -> Batch:
-        epoch, place = divmod(number, self.budget.steps_per_epoch)
+        epoch, place = self.objective.place(number)
         if self.batches is None or place == 0:
             self.batches = None  # which frees its workers for the next pass
             seed = derive_seed(self.seed, "epoch", epoch + 1)
@@ -184,8 +195,7 @@ class MinibatchMethod:
             else:
                 evaluate()
             ahead = []
-            # The whole batch's loss, so that all ranks take the same decisions.
-            loss = self.world.add_up(measured[-1][0]["loss"].clone()) / batch.targets
+            loss = self.objective.mean_loss(measured[-1][0], batch)
             self.stopwatch.start()
             return loss
 
@@ -223,6 +233,7 @@ class MinibatchMethod:
         return {
             "optimizer": self.optimizer.state_dict(),
             "scheduler": self.scheduler and self.scheduler.state_dict(),
+            "average": self.average and self.average.state_dict(),
             "evaluations": self.evaluations,
             "widens": self.widening is not None,
             "tallied": [self.tally.targets, self.steps_tallied, self.norms.item()],
@@ -233,6 +244,8 @@ class MinibatchMethod:
         restore_optimizer(self.optimizer, state["optimizer"])
         if self.scheduler is not None:
             self.scheduler.load_state_dict(state["scheduler"])
+        if self.average:
+            self.average.load_state_dict(state["average"])
         self.evaluations = state["evaluations"]
         self.widening = self.widening if state["widens"] else None
         if state["ranks"]:
@@ -302,13 +315,14 @@ class WholeSetMethod:
 
         scores = objective.task.scores(tally.means())
         self.latest = {f"train_{name}": value for name, value in scores.items()}
+        count = tally.totals().get(count_key("loss"), tally.targets)
         penalty, squared_norm = torch.zeros(2, dtype=world.sum_dtype, device=world.device)
         with torch.no_grad():
             for weight in objective.weights:
                 assert weight.grad is not None
                 weight.grad.copy_(world.add_up(weight.grad.contiguous()))
-                if tally.targets != split.size:  # windows that are drawn fill whole batches
-                    weight.grad.mul_(split.size / tally.targets)
+                if count != split.size:  # as with drawn windows, or a loss with its own count
+                    weight.grad.mul_(split.size / count)
                 if self.weight_decay:
                     weight.grad.add_(weight, alpha=self.weight_decay)
                     penalty += self.weight_decay / 2 * weight.square().sum(dtype=world.sum_dtype)

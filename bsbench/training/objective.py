@@ -1,50 +1,35 @@
 """Compute the gradients and scores of a task's model on this process's device."""
 
 import time
-import warnings
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from bsbench import interrupts
-from bsbench.config.schema import Config, Custom, CustomOptimizer
-from bsbench.custom.optimizer import Signature
+from bsbench.config.schema import Custom
 from bsbench.errors import InputError
 from bsbench.seeds import CPU, aside, derive_seed, random_state, restore_random_state, seed_all
-from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task
+from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task, count_key
+from bsbench.tasks.endless import EndlessSplit
 from bsbench.tasks.streaming import to_device
 from bsbench.training.checkpoint import State
 from bsbench.training.cuda_graphs import CudaGraphs
 from bsbench.training.parameters import Parameters
+from bsbench.training.placing import (
+    lone_example,
+    placed,
+    suits_graphs,
+    tf32_products,
+    twice_differentiable,
+)
+from bsbench.training.tally import Tally
 from bsbench.training.world import World
-
-
-class Tally:
-    """A tally adds up sums over batches on the device, so that no step waits for the host."""
-
-    def __init__(self, world: World) -> None:
-        self.world, self.targets = world, 0
-        self.sums: Sums = {}
-
-    def add(self, sums: Sums, targets: int) -> None:
-        self.targets += targets
-        for name, value in sums.items():
-            if name in self.sums:
-                self.sums[name].add_(value)
-            else:
-                self.sums[name] = value.to(self.world.device, self.world.sum_dtype, copy=True)
-
-    def means(self) -> dict[str, float]:
-        """Return the means over all batches and ranks."""
-        totals = self.world.add_up(torch.stack(list(self.sums.values())))
-        return dict(zip(self.sums, (totals / self.targets).tolist(), strict=True))
 
 
 class Objective:
@@ -59,7 +44,8 @@ class Objective:
         self.keeps_sparse = isinstance(config.optimizer, Custom) and not config.range_test
 
         seed_all(derive_seed(seed, "weights"), world.device)
-        self.model = _placed(task.model(seed), task, world)
+        self.model = placed(task.model(seed), task, world)
+        task.check_scores(self.model)
         self.parameters = Parameters(self.model, partial(run_once, task, self.model))
         self.weights = self.parameters.weights
 
@@ -67,7 +53,7 @@ class Objective:
         compile_model = self.trainer.compile
         trained: Model = torch.compile(self.model, dynamic=False) if compile_model else self.model
         self.compile_seconds, self._compiled_for = 0.0, set[Hashable]()
-        self._graphs = CudaGraphs(self.weights) if _suits_graphs(config, world) else None
+        self._graphs = CudaGraphs(self.weights) if suits_graphs(config, world) else None
         self._measure: Callable[[Any, Any], tuple[Sums, Any]] = partial(task.measure, trained)
         self._ddp = None
         if world.size > 1 and by_batch:
@@ -76,6 +62,12 @@ class Objective:
             self._measure = self._ddp = DistributedDataParallel(
                 _Measurer(self.model, self._measure), find_unused_parameters=True
             )
+
+    def place(self, step: int) -> tuple[int, int]:
+        """Return which pass over the training data a step is in, and where in that pass."""
+        if isinstance(self.train_split, EndlessSplit):
+            return 0, step
+        return divmod(step, self.train_split.batch_count(self.batch_size))
 
     def training_pass(self, seed: int, skip: int, mid_pass: State) -> Iterator[Batch]:
         """Start an epoch. To resume after `skip` batches, pass the `mid_pass_state` saved then."""
@@ -127,11 +119,13 @@ class Objective:
         for weight in self.weights:
             weight.grad = None
         # DDP averages over ranks. Undoing that weights uneven shares of a batch exactly.
-        with _twice_differentiable(self.model) if create_graph else nullcontext():
+        with twice_differentiable(self.model) if create_graph else nullcontext():
             sums = self.backward(batch, self.world.size / batch.targets, create_graph)
         gradients = [weight.grad for weight in self.weights if weight.grad is not None]
         if not gradients:
             raise InputError("The backward pass left no gradients, so there is no step to take.")
+        if count_key("loss") in sums:  # which is known only now
+            torch._foreach_mul_(gradients, batch.targets / self._count(sums, batch))
         if not self.keeps_sparse and any(gradient.is_sparse for gradient in gradients):
             for weight in self.weights:  # fused kernels, weight decay and Adam all refuse them
                 weight.grad = None if weight.grad is None else weight.grad.to_dense()
@@ -141,6 +135,14 @@ class Objective:
             if self.trainer.clip_norm is not None:
                 nn.utils.clip_grads_with_norm_(self.weights, self.trainer.clip_norm, norm)
         return sums, norm
+
+    def mean_loss(self, sums: Sums, batch: Batch) -> Tensor:
+        """Return a whole batch's loss, so that all ranks take the same decisions."""
+        return self.world.add_up(sums["loss"].clone()) / self._count(sums, batch)
+
+    def _count(self, sums: Sums, batch: Batch) -> float:
+        count = sums.get(count_key("loss"))
+        return batch.targets if count is None else self.world.add_up(count.clone()).item() or 1
 
     def backward(self, batch: Batch, scale: float, create_graph: bool = False) -> Sums:
         """Add `scale` times the summed loss's gradient to each `.grad`, and return the sums."""
@@ -163,14 +165,24 @@ class Objective:
 
     def evaluate(self, split: Split) -> dict[str, float]:
         """Return the task's scores on a split, without affecting the training that follows."""
-        tally, carried = Tally(self.world), dict[int, Any]()
+        tally, carried, outputs = Tally(self.world), dict[int, Any](), []
         self.model.eval()
         with aside(0, self.world.device):
             for batch in split.batches(self.task.evaluation_batch, self.shard):
                 interrupts.check()
                 tally.add(self.sums(batch, carried), batch.targets)
+                if self.task.has_outputs:
+                    is_a_copy = batch.copies > 1 and not self.world.is_leader
+                    outputs.append([] if is_a_copy else list(map(self._outputs, batch.pieces)))
         self.model.train()
-        return self.task.scores(tally.means())
+        by_batch = zip(*self.world.from_all(outputs), strict=True) if outputs else ()
+        in_order = [piece for of_ranks in by_batch for pieces in of_ranks for piece in pieces]
+        return self.task.scores(tally.means(), in_order)
+
+    @torch.no_grad()
+    def _outputs(self, piece: Piece) -> list[Tensor]:
+        with self._products(), self._autocast():
+            return self.task.piece_outputs(self.model, piece.data)
 
     def rewinder(self) -> Callable[[], None]:
         """Return a function that undoes a forward pass, so a closure can repeat one batch."""
@@ -185,19 +197,20 @@ class Objective:
 
         return rewind
 
+    def _autocast(self) -> AbstractContextManager:
+        is_bf16 = self.trainer.precision == "bf16"
+        return torch.autocast(self.world.device.type, torch.bfloat16) if is_bf16 else nullcontext()
+
     def _products(self) -> AbstractContextManager:
         is_tf32 = self.world.device.type == "cuda" and self.trainer.precision != "fp32"
-        return _tf32_products() if is_tf32 else nullcontext()
+        return tf32_products() if is_tf32 else nullcontext()
 
     def _forward(
         self, measure: Callable, piece: Piece, batch: Batch, carried: dict[int, Any], number: int
     ) -> Sums:
-        with _lone_example(self.model, batch) if piece.examples == 1 else nullcontext():
-            if self.trainer.precision == "bf16":
-                with torch.autocast(self.world.device.type, torch.bfloat16):
-                    sums, carried[number] = measure(piece.data, carried.get(number))
-            else:
-                sums, carried[number] = measure(piece.data, carried.get(number))
+        alone = lone_example(self.model, batch) if piece.examples == 1 else nullcontext()
+        with alone, self._autocast():
+            sums, carried[number] = measure(piece.data, carried.get(number))
         return sums
 
 
@@ -226,73 +239,3 @@ def _total(parts: list[Sums], batch: Batch) -> Sums:
         return parts[0]
     dtype = torch.float32 if parts[0]["loss"].is_mps else torch.float64
     return {name: sum(part[name].to(dtype) for part in parts) / batch.copies for name in parts[0]}  # type: ignore[misc]
-
-
-def _placed(model: nn.Module, task: Task, world: World) -> nn.Module:
-    config, is_cuda = task.config, world.device.type == "cuda"
-    if world.size > 1 and is_cuda and config.trainer.sync_batch_norm:
-        model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    model.to(world.device)
-    # Channels last is faster, but other people's code takes views that need the usual layout.
-    is_ours = not any(isinstance(s, Custom) for s in (config.task, config.model, config.optimizer))
-    for module in model.modules():
-        if isinstance(module, nn.Conv2d) and is_ours:
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if isinstance(module, nn.RNNBase) and is_cuda and config.trainer.precision == "bf16":
-            module.forward = partial(_in_full_precision, module.forward)  # type: ignore[method-assign]
-    return model
-
-
-def _suits_graphs(config: Config, world: World) -> bool:
-    """Return whether a pass runs on one GPU, and runs none of the user's code, such as a hook."""
-    settings = config.optimizer
-    may_hook = isinstance(settings, CustomOptimizer) and "model" in Signature(settings).parameters
-    is_ours = not (config.task or isinstance(config.model, Custom) or may_hook)
-    return world.device.type == "cuda" and world.size == 1 and is_ours
-
-
-@contextmanager
-def _tf32_products() -> Iterator[None]:
-    """Allow TF32 in the model's matrix products alone, and so not in an optimizer's own."""
-    torch.backends.cuda.matmul.allow_tf32 = True
-    try:
-        yield
-    finally:
-        torch.backends.cuda.matmul.allow_tf32 = False
-
-
-def _in_full_precision(forward: Callable, inputs: Any, *rest: Any, **options: Any) -> Any:
-    """Run a recurrent layer in float32. Autocast would use float16, whose gradients underflow."""
-    with torch.autocast("cuda", enabled=False):
-        return forward(inputs.float(), *rest, **options)
-
-
-@contextmanager
-def _twice_differentiable(model: nn.Module) -> Iterator[None]:
-    """Turn off fused attention and cuDNN's recurrent layers, which have no second derivative."""
-    with ExitStack() as stack:
-        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if any(isinstance(module, nn.RNNBase) for module in model.modules()):
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
-        stack.enter_context(warnings.catch_warnings())
-        # The cycle that torch warns of is broken when the next step drops the gradients.
-        warnings.filterwarnings("ignore", r"Using backward\(\) with create_graph")
-        yield
-
-
-@contextmanager
-def _lone_example(model: nn.Module, batch: Batch) -> Iterator[None]:
-    """Make BatchNorm use its running statistics wherever it gets one value per channel."""
-
-    def choose_mode(norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        norm.train(inputs[0].numel() > inputs[0].shape[1])
-
-    kinds: Any = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d
-    if batch.copies > 1:  # otherwise the synchronised kind sees the other ranks' examples
-        kinds |= nn.SyncBatchNorm
-    with ExitStack() as undo:
-        for module in model.modules():
-            if isinstance(module, kinds) and module.training:
-                undo.enter_context(module.register_forward_pre_hook(choose_mode))
-                undo.callback(module.train)
-        yield

@@ -16,6 +16,7 @@ from bsbench.tasks import make_task
 from bsbench.training.objective import run_once
 from bsbench.training.parameters import Parameters
 from bsbench.training.schedules import Budget, has_rate, is_schedule_free
+from bsbench.watchdog import watchdog
 
 
 @dataclass
@@ -49,7 +50,8 @@ def _rehearse(config: Config, build_optimizer: Callable) -> Rehearsal:
             return seen
         parameters = Parameters(model, partial(run_once, task, model))
         build = partial(_on_the_cpu, build_optimizer, parameters, Budget.of(config.trainer, 1))
-        optimizer, seen.files_read["optimizer"] = with_files_read(build)
+        with watchdog(config.optimizer.name, config.trainer.stall_seconds):
+            optimizer, seen.files_read["optimizer"] = with_files_read(build)
     if optimizer is not None:
         seen.is_schedule_free, seen.has_rate = is_schedule_free(optimizer), has_rate(optimizer)
         seen.rate = float(optimizer.param_groups[0]["lr"]) if seen.has_rate else None

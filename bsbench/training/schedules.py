@@ -6,7 +6,15 @@ from typing import Any, Self
 
 from torch import optim
 
-from bsbench.config.schema import AnySchedule, Config, OneCycleSchedule, StepSchedule, Trainer
+from bsbench.config.schema import (
+    AnySchedule,
+    Config,
+    CustomSchedule,
+    OneCycleSchedule,
+    StepSchedule,
+    Trainer,
+)
+from bsbench.custom.build import custom_factor
 from bsbench.errors import InputError
 from bsbench.optim.bound_schedule import bounds_at
 
@@ -65,7 +73,9 @@ def is_schedule_free(optimizer: Any) -> bool:
 def rate_factor(schedule: AnySchedule, step: int, budget: Budget) -> float:
     """Return what `optimizer.lr` is multiplied by at a step, counted from 0."""
     factor, left = 1.0, 1 - step / budget.steps
-    if isinstance(schedule, StepSchedule):
+    if isinstance(schedule, CustomSchedule):
+        factor = custom_factor(schedule, min(step, budget.steps - 1) / budget.steps)
+    elif isinstance(schedule, StepSchedule):
         unit = budget.steps_per_epoch if budget.epochs else 1
         if step // unit >= max(round(schedule.after * (budget.steps // unit)), 1):
             factor = schedule.factor

@@ -39,6 +39,8 @@ class SearchNetworks:
         self.train, self.held_out = whole.carve(held_out_count(whole.size, task.most_held_out))
         self.records: list[State] = saved.get("records", [])  # the losses of each network so far
         self.interrupted: State = saved.pop("network", {})
+        if {"task", "model"} & task.config.custom_sections.keys():
+            del self.records[-1:]  # a user's code may have had more state than was saved
         self.numbers = itertools.count()
         self.started = time.perf_counter() - saved.get("seconds", 0.0)
         self.clock: CheckpointClock | None = None
@@ -62,8 +64,8 @@ class SearchNetworks:
             for batch in self._batches(objective, optimizers, len(record["losses"])):
                 self.progress.advance()
                 sums, _ = objective.gradient(batch)
-                # Summed over ranks, so that all of them take the same decisions.
-                record["losses"].append(self.world.add_up(sums["loss"]).item() / batch.targets)
+                sums["loss"] = sums["loss"].to(self.world.sum_dtype)
+                record["losses"].append(objective.mean_loss(sums, batch).item())
                 yield record["losses"][-1]
                 self._save_if_due(objective, optimizers)
 
@@ -81,7 +83,7 @@ class SearchNetworks:
     ) -> Iterator[Batch]:
         """Yield batches for ever, after the `done` that an interrupted network has already had."""
         mid_pass = self._restore(objective, optimizers) if done else {}
-        passes, skip = divmod(done, self.train.batch_count(objective.batch_size))
+        passes, skip = objective.place(done)
         for number in itertools.count(passes):
             seed = derive_seed(self.task.config.seed, "probe", number)
             yield from objective.training_pass(seed, skip if number == passes else 0, mid_pass)
