@@ -111,7 +111,7 @@ def _run_jobs(command: Command, description: str, arguments: list[str]) -> int:
     plan = make_plan(composer, command, options.overrides, options.multirun)
     if options.cfg == "job":
         jobs = [
-            UsersSpec(job.config).with_schedule(job, by_class=True)
+            UsersSpec(job.config).settled(job, by_class=True)
             if hasattr(job.config.optimizer, "target")
             else job
             for job in plan.jobs

@@ -124,11 +124,14 @@ def _variants(
     composer: Composer, optimizers: list[str], own: Grid
 ) -> list[tuple[str, dict[str, str]]]:
     """Return a label and overrides for each optimizer, with each value that is listed for it."""
-    variants, used = [], set[str]()
+    variants, used, takers = [], set[str](), composer.takers_of_arguments(optimizers)
     for optimizer in optimizers:
-        for chosen in _combinations(
-            {key: own[key] for key in own if _takes(composer, optimizer, own[key][0])}
-        ):
+        its = {
+            key: words
+            for key, words in own.items()
+            if (optimizer in takers if words[0][0] == "+" else _takes(composer, optimizer, key))
+        }
+        for chosen in _combinations(its):
             used |= chosen.keys()
             listed = [word.partition(".")[2] for key, word in chosen.items() if len(own[key]) > 1]
             label = [re.sub("=(True|False)$", lambda word: word[0].lower(), w) for w in listed]
@@ -136,8 +139,7 @@ def _variants(
             variants.append((" ".join(label), {"optimizer": optimizer} | words))
     for key in own.keys() - used:
         word = own[key][0].replace(".search.", ".")
-        users = (each for each in optimizers if _takes(composer, each, "+"))
-        composer.settings([next(users, optimizers[0]), word])  # for its advice
+        composer.settings([(takers or optimizers)[0], word])  # for its advice
         raise InputError(f"None of these optimizers takes {word}.")
     return variants
 
@@ -224,13 +226,11 @@ def _task(
     )
 
 
-def _takes(composer: Composer, optimizer: str, word: str) -> bool:
-    """Return whether an override is for an optimizer. One with a plus is for the user's classes."""
+def _takes(composer: Composer, optimizer: str, key: str) -> bool:
+    """Return whether an optimizer has a setting."""
     keys = set(composer.settings([optimizer])[0]["optimizer"])
-    if word.startswith("+"):
-        return "_target_" in keys
     keys |= CustomOptimizer.model_fields.keys() if "_target_" in keys else set()
-    return re.split(r"[.=]", word.replace(".search.", "."))[1] in keys
+    return key.replace(".search.", ".").split(".")[1] in keys
 
 
 def _candidate(
@@ -245,7 +245,9 @@ def _candidate(
             settings["optimizer"] = (
                 values_at(ranges, [0.5] * size_of(ranges)) | settings["optimizer"]
             )
-        _keep_own_decay(composer, overrides, settings)
+        if not composer.names_decay(overrides, settings):
+            own = UsersSpec(validate(settings, "train")).with_own_decay()
+            settings["optimizer"]["weight_decay"] = own.weight_decay
     job = Job("train", validate(settings, "train"), overrides, names_scheduler=False)
     if _value(composer, line["hydra/launcher"]) not in ("joblib", "basic"):
         job = replace(job, resources=launcher_of(composer, job))
@@ -270,16 +272,6 @@ def _ranges(composer: Composer, search: dict[str, Any]) -> Space:
             raise InputError(f"{values} is no range for {name}. {advice}")
         ranges[name] = Range(low, high, is_log)
     return ranges
-
-
-def _keep_own_decay(composer: Composer, overrides: list[str], settings: dict[str, Any]) -> None:
-    """Leave a user's class its own weight decay, as the recipe's may be of the other kind."""
-    marked, _ = composer.settings([*overrides, "recipe.weight_decay=-1"])
-    if marked["optimizer"]["weight_decay"] == -1:  # nobody has set another
-        spec = UsersSpec(validate(settings, "train"))
-        own = spec.own_defaults.get("weight_decay")
-        if own or "weight_decay" not in spec.signature.accepted:
-            settings["optimizer"]["weight_decay"] = own
 
 
 def _value(composer: Composer, word: str) -> str:

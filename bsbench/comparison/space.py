@@ -55,33 +55,43 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Pair:
-    """Two ranges for one setting, such as Adam's betas."""
+class Several:
+    """A range for each item of one setting, such as Adam's betas."""
 
-    first: Range
-    second: Range
-    size = 2
+    ranges: Sequence[Range]
+
+    @property
+    def size(self) -> int:
+        return len(self.ranges)
 
     def value(self, position: Sequence[float]) -> list[float]:
-        return [self.first.value(position[:1]), self.second.value(position[1:])]
+        return [each.value([share]) for each, share in zip(self.ranges, position, strict=True)]
 
     def __str__(self) -> str:
-        return f"{self.first}, and {self.second}"
+        return ", and ".join(map(str, self.ranges))
 
 
-type Space = dict[str, Range | Choices | Pair]
+type Space = dict[str, Range | Choices | Several]
 
 MOMENTUM = Range(0.02, 0.4, from_one=True)
 SECOND_MOMENT = Range(0.001, 0.1, from_one=True)
+SLOW_MOMENT = Range(1e-4, 0.1, from_one=True)  # a third beta, as AdEMAMix has
 DECOUPLED_DECAY = Range(1e-3, 1.0)
 DECAY_IN_GRADIENT = Range(1e-6, 1e-2)
+# bsbench's own settings, for the optimizers that leave them open. A walk takes the later choice.
+IN_DOUBT: Space = {"takes_schedule": Choices([False, True]), "auxiliary_lr_ratio": Range(0.01, 3.0)}
 
 
-def usual_range(name: str, default: Any) -> Range | Pair | None:
+def usual_range(name: str, default: Any) -> Range | Choices | Several | None:
     """Return the range for an argument, if its default shows that it means what it usually does."""
     if name == "betas":
-        is_pair = isinstance(default, list) and len(default) == 2 and all(map(_is_share, default))
-        return Pair(MOMENTUM, SECOND_MOMENT) if is_pair else None
+        is_usual = isinstance(default, list) and len(default) in (2, 3)
+        ranges = [MOMENTUM, SECOND_MOMENT, SLOW_MOMENT]
+        return (
+            Several(ranges[: len(default)]) if is_usual and all(map(_is_share, default)) else None
+        )
+    if name in IN_DOUBT:
+        return IN_DOUBT[name]
     if not _is_share(default):
         return None
     if name in ("momentum", "beta", "beta1"):

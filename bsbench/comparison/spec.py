@@ -45,7 +45,7 @@ lazy from bsbench.training.schedules import EVALUATIONS_BY_DEFAULT, Budget
 
 VAL_FRACTION = 0.2
 WARM_UP = 0.05  # of the budget
-NO_RATE = "rate could not be tuned"
+NO_RATE = "rate was not found"
 PROBE_SECONDS = 60.0
 SHARES_TO_CHECK = [number / 16 for number in range(17)]  # which reach every value of a short list
 
@@ -71,6 +71,11 @@ class Candidate:
         return self.optimizer.rate if self.may_tune else None
 
     @property
+    def hides_its_rate(self) -> bool:
+        """Return whether tuning may miss its rate. A range that the user gave may be for that."""
+        return self.may_tune and self.optimizer.hides_its_rate and not self.ranges
+
+    @property
     def is_tuned(self) -> bool:
         return bool(self.rate or size_of(self.space))
 
@@ -94,7 +99,7 @@ class Candidate:
             name
             for name, value in self.optimizer.arguments.items()
             if name not in known
-            and all(map(is_number, value if isinstance(value, list) and value else [value]))
+            and all(map(_is_finite, value if isinstance(value, list) and value else [value]))
         ]
 
     def _decays_gradient(self) -> bool:
@@ -235,7 +240,7 @@ class ComparisonSpec:
                     space={key: str(values) for key, values in each.space.items() if values.size},
                     untuned=each.untuned if each.may_tune else [],
                     description=each.optimizer.description,
-                    objection=NO_RATE if each.may_tune and each.optimizer.hides_its_rate else "",
+                    objection=NO_RATE if each.hides_its_rate else "",
                 )
                 what = [task.name, task.data.fingerprint, task.warm_up, task.rules.tune_on]
                 ranges = repr([each.ranges, sorted(each.pinned)])
@@ -260,3 +265,7 @@ class ComparisonSpec:
 def _digest(config: Config, *more: Any) -> str:
     content = json.dumps([deciding_settings(config.plain()), *more], sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()[:16]
+
+
+def _is_finite(value: Any) -> bool:
+    return is_number(value) and math.isfinite(value)

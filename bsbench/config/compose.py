@@ -160,13 +160,7 @@ class Composer:
     def settings(self, overrides: Sequence[str]) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return a job's settings as plain values, and the options that were asked for."""
         options, values = self._split(overrides)
-        if tuple(options) not in self._bases:
-            composed = self.compose(options)
-            keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
-            base = OmegaConf.masked_copy(composed, keys)
-            OmegaConf.set_struct(base, True)
-            self._bases[tuple(options)] = pickle.dumps((base, self.choices(options)))
-        config, choices = pickle.loads(self._bases[tuple(options)])  # the quickest deep copy
+        config, choices = self._base(options)
         with self._one_line_errors(overrides):
             for override in map(self.parse, values):
                 if not override.is_hydra_override():
@@ -176,6 +170,35 @@ class Composer:
             if isinstance(settings[group], dict) and "_target_" in settings[group]:
                 _complete_custom(settings, group, choices.get(group, "custom"))
         return settings, choices
+
+    def _base(self, options: Sequence[str]) -> tuple[DictConfig, dict[str, Any]]:
+        """Return a new copy of the config that some options compose, and the choices made."""
+        if tuple(options) not in self._bases:
+            composed = self.compose(options)
+            keys = [str(key) for key in composed if key not in ("hydra", "grids", "parts")]
+            base = OmegaConf.masked_copy(composed, keys)
+            OmegaConf.set_struct(base, True)
+            self._bases[tuple(options)] = pickle.dumps((base, self.choices(options)))
+        return pickle.loads(self._bases[tuple(options)])  # the quickest deep copy
+
+    def takers_of_arguments(self, optimizers: Sequence[str]) -> list[str]:
+        """Return which of some `optimizer=` overrides an argument with a plus is for.
+
+        Those are the user's classes. Only if there are none, it is for our options that name one.
+        """
+        sections = {word: self._base(self._split([word])[0])[0].optimizer for word in optimizers}
+        classes = [word for word, section in sections.items() if "_target_" in list(section)]
+        ours = {f"optimizer={path.stem}" for path in (CONF / "optimizer").iterdir()}
+        return [word for word in classes if word not in ours - {"optimizer=custom"}] or classes
+
+    def names_decay(self, overrides: Sequence[str], settings: dict[str, Any]) -> bool:
+        """Return false if a user's optimizer has only the weight decay that the recipe gives."""
+        if "_target_" not in settings["optimizer"] or any(
+            "recipe.weight_decay" in w for w in overrides
+        ):
+            return True
+        marked, _ = self.settings([*overrides, "recipe.weight_decay=-1"])
+        return marked["optimizer"]["weight_decay"] != -1
 
     def check_hydra_settings(self, composed: DictConfig, overrides: Sequence[str]) -> None:
         """Refuse any of Hydra's settings that would be ignored."""
@@ -197,13 +220,14 @@ class Composer:
             override = self.parse(word)
             key, value = override.key_or_group, override.value()
             section, _, name = key.partition(".")
+            is_field = name in CustomOptimizer.model_fields or name.startswith("call_every.")
             if key in CUSTOM_GROUPS and _is_dotted_name(value) and not self._offers(key, value):
                 options.append(f"{key}=custom")
                 targets = [*targets, f"{key}._target_={value}"]
             elif self.is_group(key) and not isinstance(value, dict):
                 options.append(word)
                 targets = [target for target in targets if not target.startswith(f"{key}.")]
-            elif section == "optimizer" and name in CustomOptimizer.model_fields and word[0] != "~":
+            elif section == "optimizer" and is_field and word[0] != "~":
                 values.append(f"++{word.lstrip('+')}")  # an option file need not list these
             else:
                 values.append(word)

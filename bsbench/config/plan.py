@@ -1,6 +1,7 @@
 """Turning a command line into its jobs, every one checked before any of them starts."""
 
 import itertools
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -49,7 +50,7 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
     grids = list(_grids(composer, asked, is_sweep))
     if not grids:
         raise InputError("The experiment has no run with that dataset, model and optimizer.")
-    combinations = (list(job) for grid in grids for job in itertools.product(*grid.values()))
+    combinations = (job for grid in grids for job in _override_lists(composer, grid))
     override_lists = list(itertools.islice(combinations, MAX_JOBS + 1))
     if len(override_lists) > MAX_JOBS:
         raise InputError(f"That sweep has over {MAX_JOBS:,} jobs. Split it into several.")
@@ -71,12 +72,29 @@ def make_plan(composer: Composer, command: Command, words: Sequence[str], multir
     return Plan(planned, is_sweep, launcher)
 
 
+def _override_lists(composer: Composer, grid: Grid) -> Iterator[list[str]]:
+    """Yield each job's overrides. An argument for a user's class is kept from the others."""
+    optimizers = grid.get("optimizer", [])
+    takers = composer.takers_of_arguments(optimizers) if len(optimizers) > 1 else []
+    for words in itertools.product(*grid.values()):
+        is_other = takers and not set(takers).intersection(words)
+        yield [word for word in words if not (is_other and _is_argument(word))]
+
+
+def _is_argument(word: str) -> bool:
+    found = re.match(r"\+optimizer\.(\w+)", word)
+    return found is not None and found[1] not in ("lr", "weight_decay", "decay_on")
+
+
 def _job(composer: Composer, command: Command, overrides: list[str]) -> Job:
     settings, choices = composer.settings(overrides)
     names_scheduler = "scheduler" in choices or any(
         word.lstrip("+").startswith(SHAPES_SCHEDULE) for word in overrides
     )
-    return Job(command, validate(settings, command), overrides, names_scheduler)
+    config = validate(settings, command)
+    return Job(
+        command, config, overrides, names_scheduler, composer.names_decay(overrides, settings)
+    )
 
 
 def asked_for(composer: Composer, words: Sequence[str]) -> Grid:

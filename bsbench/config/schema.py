@@ -203,6 +203,14 @@ class CustomOptimizer(Custom):
     create_graph: Annotated[bool, ADDED] = False  # it differentiates the gradient
     matrices_only: Annotated[bool, ADDED] = False  # although it does not refuse other weights
     own_schedule: Annotated[bool, NEITHER] = False  # so it gets none of ours, nor a warm-up
+    # False: it is schedule-free, and gets only a warm-up. Null: as far as its class shows.
+    takes_schedule: Annotated[bool | None, NEITHER] = None
+    has_rate: Annotated[bool, NEITHER] = True  # false: it may be judged with no rate tuned
+    # Methods to call after the backward pass, each every so many steps, or with 0 never.
+    call_every: Annotated[dict[str, NonNegativeInt] | None, ADDED] = None
+    # The rate of the Adam beside an optimizer of matrices, over that one's. Null: as it comes.
+    auxiliary_lr_ratio: Annotated[PositiveFloat | None, ADDED] = None
+    run_length: Annotated[str | None, ADDED] = None  # an argument that gets the number of steps
     search: Annotated[Search | None, NEITHER] = None
 
 
@@ -369,6 +377,8 @@ class OneCycleSchedule(Schedule):
 
 class CustomSchedule(Custom, Schedule):
     """A function from the share of the run that is done to a factor of the rate."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class Trainer(Section):
@@ -562,6 +572,7 @@ class Job:
     config: Config
     overrides: list[str] = field(default_factory=list)
     names_scheduler: bool = True  # if not, an optimizer that wants no schedule gets none
+    names_decay: bool = True  # if not, a user's class keeps a weight decay of its own
     resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
     forced_at: str | None = None  # with force=true: when the command was first given
     purpose: str | None = None  # in a comparison: trial, final or ladder

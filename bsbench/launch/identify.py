@@ -4,19 +4,21 @@ from bsbench.config.schema import Config
 from bsbench.custom.build import check_custom
 from bsbench.custom.fingerprint import code_facts
 from bsbench.custom.targets import section_targets
-from bsbench.runs.identity import Facts
+from bsbench.runs.identity import REVISIONS, Facts
 from bsbench.seeds import CPU
 from bsbench.tasks import make_task
 from bsbench.training import optimizer_spec
-from bsbench.training.rehearsal import rehearse
 
 
 def content_facts(config: Config) -> Facts:
     check_custom(config)  # before any data is read
-    facts = {"data_fingerprint": make_task(config, CPU).fingerprint}
+    facts: Facts = {"data_fingerprint": make_task(config, CPU).fingerprint}
     for group, section in config.custom_sections.items():
-        files = rehearse(config, optimizer_spec(config).build).files_read.get(group, [])
+        files = optimizer_spec(config).rehearsal.files_read.get(group, [])
         facts |= code_facts(group, section_targets(group, section), files)
+        facts |= {
+            f"{part}_revision": REVISIONS[part] for part in optimizer_spec(config).rehearsal.revised
+        }
     return facts
 
 

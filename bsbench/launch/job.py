@@ -51,10 +51,10 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
     where, is_tuning = "", bool(job.config.dataset.val_fraction)
     try:
         if job.to_time:
-            configs = {name: _scheduled(each).config for name, each in job.to_time.items()}
+            configs = {name: _settled(each).config for name, each in job.to_time.items()}
             return Outcome("finished", summary=time_optimizers(configs))
         hardware = resolve_hardware(job.config)
-        job = _scheduled(replace(job, config=with_precision(job.config, hardware)))
+        job = _settled(replace(job, config=with_precision(job.config, hardware)))
         facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
         facts |= content_facts(job.config)
         folder = _folder_of(job, facts)
@@ -87,8 +87,8 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
         return Outcome("failed", where, failure=failure)
 
 
-def _scheduled(job: Job) -> Job:
-    return optimizer_spec(job.config).with_schedule(job)
+def _settled(job: Job) -> Job:
+    return optimizer_spec(job.config).settled(job)
 
 
 def _folder_of(job: Job, facts: Facts) -> RunFolder:
@@ -135,8 +135,7 @@ def _begin(job: Job, facts: Facts, folder: RunFolder) -> RunFolder:
         **config.labels,
         seed=config.seed,
         reduced=bool(config.dataset.limit_train or config.dataset.limit_test),
-        **facts,
-        **revisions(job, facts["accelerator"]),
+        **facts | revisions(job, facts["accelerator"]),
         **_versions(),
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         **{key: value for key in ("forced_at", "purpose") if (value := getattr(job, key))},

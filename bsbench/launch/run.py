@@ -4,9 +4,11 @@ import io
 import math
 from contextlib import closing
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from bsbench.config.schema import Config, Job
 from bsbench.custom import notebook
@@ -15,7 +17,7 @@ from bsbench.errors import RunError
 from bsbench.launch.devices import describe_hardware, prepare_run
 from bsbench.launch.identify import content_facts
 from bsbench.optim.bounds_search import RangeTest
-from bsbench.optim.matrix_split import MatrixSplit
+from bsbench.optim.combined import MatrixSplit
 from bsbench.progress import Progress, note
 from bsbench.runs.folder import Row, RunFolder
 from bsbench.runs.identity import Facts
@@ -139,6 +141,8 @@ def _train(
     if isinstance(training.method.optimizer, MatrixSplit) and world.is_leader:
         count = len(training.method.optimizer.pairs)
         note(f"{config.optimizer.name} takes {count} hidden matrices, and AdamW the other weights.")
+    if "optimizer" in config.custom_sections and world.is_leader:
+        note(_as_set_up(config, training.method.optimizer.param_groups))
     writer.replace_log(training.history)  # the log may be ahead of the checkpoint, or torn
     writer.save(**_of_task(task, training.objective.model), **totals())
     if world.is_leader:
@@ -172,6 +176,21 @@ def _train(
         "diverged_epoch": epoch,
         "diverged_step": training.step,
     }
+
+
+def _as_set_up(config: Config, groups: list[dict[str, Any]]) -> str:
+    """Return what a user's optimizer runs with, which may come from its class or from a recipe."""
+
+    def values(key: str) -> str:
+        found = [f"{float(g[key]):g}" for g in groups if isinstance(g.get(key), Real | Tensor)]
+        return " and ".join(list(dict.fromkeys(found))[:3])
+
+    rate, decay = values("initial_lr") or values("lr"), values("weight_decay")
+    schedule = config.scheduler.name if config.scheduler else "constant"
+    return (
+        f"{config.optimizer.name} runs with lr {rate or 'of its own'}, weight decay {decay or 0} "
+        f"and the {schedule} schedule."
+    )
 
 
 def _of_task(task: Task, model: torch.nn.Module | None = None) -> Row:

@@ -134,7 +134,7 @@ def _score_cell(task: ComparedTask, row: Any) -> str:
     mark = MARKS.get(row.verdict, "")
     if not row.seeds:
         return "no result" if row.error else f"diverged{mark}"
-    text = " ± ".join(filter(None, map(task.unit.number, [row.mean, row.ci_high - row.mean])))
+    text = task.unit.with_margin(row.mean, row.ci_high)
     return f"{text}{mark} ({row.diverged} diverged)" if row.diverged else text + mark
 
 

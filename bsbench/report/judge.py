@@ -16,6 +16,7 @@ from bsbench.runs.comparison import tuning_score
 
 LEVEL = 0.05  # the chance that an optimizer which equals the baseline gets any verdict
 MIN_PAIRS = 3  # of seeds or networks, for a verdict
+NO_EFFECT = "rate has no effect"
 DIFFERENCE = ("difference", "difference_low", "difference_high", "pairs")
 
 type Measure = Callable[[pd.DataFrame, str], pd.Series]
@@ -150,6 +151,11 @@ def _trouble(runs: pd.DataFrame) -> tuple[str, str]:
                 "",
             )
         return "", "trials all diverged"
+    # The rungs of one walk differ in nothing but the rate.
+    walks = trials[trials.rung.notna() & (trials.status == "finished")].groupby("search").summary
+    losses = [[summary.get("val_loss") for summary in walk] for _, walk in walks]
+    if losses and all(len(each) > 2 and len(set(each)) == 1 for each in losses):
+        return "", NO_EFFECT
     if len(finals) < max(trials.search.nunique(), 1):
         return "", "best rate could not be bracketed"
     return "", runs.objection.iat[0]

@@ -151,7 +151,8 @@ def _particulars(task: ComparedTask) -> Iterator[str]:
     for name, optimizer in task.record.optimizers.items():
         if optimizer.description:
             yield optimizer.description
-        elif _schedule(task, name) != _shared_schedule(task) and not task.row(name).error:
+        is_unlike = _schedule(task, name) not in ("", _shared_schedule(task))
+        if is_unlike and not task.row(name).error:
             yield f"{name} kept its own schedule, or had none by design."
         if any("range_test_steps" in summary for summary in task.row(name).runs.summary):
             yield f"In each run, a range test found the bounds of {name}."

@@ -127,6 +127,9 @@ class Unit:
             return significant(value, sign=sign)
         return f"{value:{sign}z.{self.decimals}f}"
 
+    def with_margin(self, mean: float, high: float) -> str:
+        return " ± ".join(filter(None, map(self.number, [mean, high - mean])))
+
     def span(self, *ends: float, sign: str = "") -> str:
         if self.scale == 100 and not sign:  # a t interval knows nothing of 0% and 100%
             ends = tuple(np.clip(ends, 0, 1))

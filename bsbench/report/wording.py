@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bsbench.report.comparison import ComparedTask, overall_speedups
-from bsbench.report.judge import MIN_PAIRS
+from bsbench.report.judge import MIN_PAIRS, NO_EFFECT
 from bsbench.report.speedup import Speedup, usable
 from bsbench.runs.comparison import Record
 
@@ -96,8 +96,13 @@ def _remarks(task: ComparedTask, row: Any) -> Iterator[str]:
     if crashed := row.trials.failure.count():
         yield f"{crashed} trial(s) crashed, which counts as diverging"
     if row.objection:
-        advice = "Give it an argument lr"
-        if row.rate:
+        advice = (
+            "Give it an argument lr, or a range for the argument that is its rate. If it has no "
+            "rate, set optimizer.has_rate=false"
+        )
+        if row.objection == NO_EFFECT:
+            advice = f'Its step must read group["{row.rate}"]'
+        elif row.rate:
             advice = f"Set another optimizer.{row.rate} to start from"
         yield f"its {row.objection}, so there is no verdict. {advice}"
     if row.diverged:

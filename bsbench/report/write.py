@@ -15,6 +15,7 @@ from bsbench.progress import note
 from bsbench.report.claims import claims_sections
 from bsbench.report.comparison import compared_tasks
 from bsbench.report.comparison_tables import choices_csv, comparison_csv, comparison_sections
+from bsbench.report.edits import edit_tables
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, latex_text, markdown_text
 from bsbench.report.methods import provenance
 from bsbench.report.names import REGISTER, Names
@@ -95,6 +96,9 @@ def _comparisons(
         tasks = compared_tasks(record, folder, store.runs)
         parts.append(comparison_sections(record, tasks, names, folder.relative_to(root).parts))
         name = parts[-1][0].table.name
+        for table in edit_tables(record, folder, store.runs, tasks, name):
+            parts[-1][0].more_tables.append(table)
+            parts[-1][0].printed.append(table)
         files[f"{name}.csv"] = files["comparison.csv"] = comparison_csv(record, tasks).encode()
         files[f"{name}-choices.csv"] = files["choices.csv"] = choices_csv(tasks).encode()
     return list(itertools.chain(*reversed(parts))), files

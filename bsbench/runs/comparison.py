@@ -5,16 +5,20 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
+from bsbench.config.schema import Role
 from bsbench.errors import Failure, InputError, RunError
 from bsbench.runs.files import write_atomically
-from bsbench.runs.folder import Summary
+from bsbench.runs.folder import RunFolder, Summary
+from bsbench.runs.identity import FACTS
 from bsbench.runs.migrate import lift_comparison
+from bsbench.runs.reader import read_summary
 
 FORMAT = 3
 BRACKET = 3  # the best rung of a walk and its two neighbours, which alone count as trials
@@ -78,6 +82,7 @@ class Record(BaseModel):
     tasks: dict[str, TaskRecord]
     digests: list[str]  # one for each thing that it measures, such as an optimizer on a task
     runs: list[ComparisonRun] = []
+    before_edit: list[ComparisonRun] = []  # of each edited optimizer's previous version
     tuned_once: str = ""  # if one search served all seeds, how that was done
     started: str = ""
     ended: str = ""
@@ -122,6 +127,8 @@ def begin_comparison(folder: Path, record: Record, is_named: bool) -> None:
 
 def finish_comparison(folder: Path, record: Record) -> None:
     with FileLock(folder / ".locks" / "comparisons.lock"):
+        if isinstance(earlier := _read(_path(folder, record.name)), Record):
+            record.before_edit = list(_before_edit(folder, earlier, record))
         _write(_path(folder, record.name), record)
         _path(folder, record.name, UNFINISHED).unlink(missing_ok=True)
 
@@ -130,6 +137,28 @@ def read_comparisons(root: Path) -> Iterator[tuple[Path, Record | RunError]]:
     """Yield every record at or below a folder, or what is wrong with it."""
     for path in sorted(root.rglob("comparison-*.json")):
         yield path, _read(path)
+
+
+def _before_edit(folder: Path, earlier: Record, record: Record) -> Iterator[ComparisonRun]:
+    """Yield the runs of the last other version of each optimizer, on a task that is unchanged."""
+
+    def facts(runs: list[ComparisonRun]) -> Summary:
+        for run in runs:
+            with suppress(RunError):
+                if run.purpose == "final" and (found := read_summary(RunFolder(folder / run.run))):
+                    return found
+        return {}
+
+    for entry in dict.fromkeys(run.entry for run in record.runs):
+        now = facts([run for run in record.runs if run.entry == entry])
+        for runs in earlier.runs, earlier.before_edit:
+            its = [run for run in runs if run.entry == entry and run.share == 1]
+            then = facts(its)
+            is_comparable = all(then.get(k) == now.get(k) for k in FACTS if FACTS[k] is Role.TASK)
+            # A version that failed has no final runs, and the one before it stays the previous.
+            if then and (not now or then.get("optimizer_code") != now.get("optimizer_code")):
+                yield from its if is_comparable or not now else []
+                break
 
 
 def _may_take(folder: Path, name: str, record: Record) -> bool:

@@ -20,6 +20,7 @@ REVISIONS = {
     "range_test": 3,
     "conjugate_gradient": 1,
     "closure": 2,
+    "marked_groups": 2,
 }
 
 # Beside the settings, these decide a run's numbers. They are known once a job is on its machine,
@@ -30,7 +31,13 @@ FACTS = {
     **dict.fromkeys(["accelerator", "world_size", "optimizer_code", "scheduler_code"], Role.METHOD),
     **dict.fromkeys(["bsadam_revision", "range_test_revision"], Role.METHOD),
     **dict.fromkeys(
-        ["conjugate_gradient_revision", "block_revision", "closure_revision"], Role.METHOD
+        [
+            "conjugate_gradient_revision",
+            "block_revision",
+            "closure_revision",
+            "marked_groups_revision",
+        ],
+        Role.METHOD,
     ),
 }
 

@@ -123,7 +123,7 @@ def mark_unfinished(folder: RunFolder, failure: Failure | None) -> Failure | Non
     writer.take_over()
     if failure and writer.summary.get("failure") == "stalled":
         return Failure("stalled", writer.summary["error"])
-    if writer.summary.get("status") == "running":
+    if writer.summary.get("status") in ("running", "interrupted"):
         if failure:
             writer.save(status="failed", error=failure.message, failure=failure.kind)
         else:

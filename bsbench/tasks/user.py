@@ -2,7 +2,8 @@
 
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -93,6 +94,9 @@ class UserTask(Task):
         groups = self._groups([max(self._piece_size, SMALL_GROUP)] * 2 + [SMALL_GROUP] * 4)
         was_training = model.training
         self.scorer.check_means(model.eval(), groups, self._collate)
+        # A network may predict one class for all, or score all alike. Then another shows more.
+        with _other_last_layer(model):
+            self.scorer.check_means(model, groups, self._collate)
         model.train(was_training)
 
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
@@ -163,3 +167,17 @@ class UserTask(Task):
             raise InputError(f"{stream}, and {what} needs a map-style Dataset.")
         if config.dataset.val_fraction and "val" not in self.loaded.datasets:
             raise InputError(f'{stream}, from which none can be held out. Give it a "val" split.')
+
+
+@contextmanager
+def _other_last_layer(model: nn.Module) -> Iterator[None]:
+    """Turn the last weights around, with a little noise, and afterwards put them back."""
+    weights = [weight.data for weight in model.parameters() if weight.requires_grad][-2:]
+    kept = [weight.clone() for weight in weights]
+    with aside(0):
+        for weight in weights:
+            weight.neg_().add_(torch.randn(weight.shape).to(weight), alpha=0.05)
+    try:
+        yield
+    finally:
+        torch._foreach_copy_(weights, kept)

@@ -2,12 +2,12 @@
 
 import math
 import re
-import statistics
 import warnings
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -26,7 +26,8 @@ MINIMISED = (
 INVERTING = re.compile(r"neg|inv|minus|log_|reduction|drop|gap|gain", re.IGNORECASE)
 PERPLEXITY = re.compile(r"perplexity|ppl", re.IGNORECASE)
 
-REPEATS, MIN_T = 8, 8.0  # a score with randomness of its own must differ by so many errors
+# A score with randomness of its own must differ by so many standard errors, after so many repeats.
+LOOKS = ((8, 2.5), (32, 6.0))
 PAIR = "return its count too, as in `return loss, (targets != -100).sum()`"
 WHOLE = """compute it from the whole split:
 
@@ -49,6 +50,7 @@ class Scorer:
         self.task, self.name, self.device = task, name, device
         self.differentiating = set[str]()  # the methods that need autograd in evaluation too
         self.perplexities = set[str]()  # the metrics that are the exponential of the loss
+        self.scales: dict[str, float] = {}  # the largest size of each score so far
 
     def means(self, model: Any, batch: Any) -> dict[str, Mean]:
         """Return a batch's means, the metrics first. Training skips those, to save a pass."""
@@ -131,10 +133,15 @@ class Scorer:
                 if count is None and name not in self.perplexities
             }
 
+        def differs(name: str, one: float, other: float) -> bool:
+            # A score that training has brought near 0 is mostly rounding error.
+            self.scales[name] = max(self.scales.get(name, 0.0), abs(one))
+            return not abs(one - other) <= tolerance * self.scales[name]
+
         faults: dict[str, list[tuple[float, float]]] = {}
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             for examples in groups:
-                for name, values in _disagreements(scored, examples, tolerance).items():
+                for name, values in _disagreements(scored, examples, differs).items():
                     faults.setdefault(name, []).append(values)
         # Once may be chance, such as a tie that rounding breaks in two ways.
         for name in sorted(faults, key=lambda name: name != "loss"):
@@ -193,7 +200,7 @@ class Scorer:
 
 
 def _disagreements(
-    scored: Callable[[list, int], dict[str, float]], examples: list, tolerance: float
+    scored: Callable[[list, int], dict[str, float]], examples: list, differs: Callable
 ) -> dict[str, tuple[float, float]]:
     """Return the scores that differ between the whole and its parts, each with both values."""
     cut = max(len(examples) // 4, 2)
@@ -202,25 +209,24 @@ def _disagreements(
         first, rest = scored(examples[:cut], 2 * seed + 100), scored(examples[cut:], 2 * seed + 101)
         return {k: v + (first[k] - v) * cut / len(examples) for k, v in rest.items()}
 
-    def differs(one: float, other: float) -> bool:
-        return not math.isclose(one, other, rel_tol=tolerance)
-
     try:
         wholes, parts = [scored(examples, 0)], [in_parts(0)]
-        suspects = [k for k, v in wholes[0].items() if math.isfinite(v) and differs(v, parts[0][k])]
-        for seed in range(1, REPEATS if suspects else 1):
-            wholes.append(scored(examples, seed))
-            parts.append(in_parts(seed))
+        suspects = [
+            k for k, v in wholes[0].items() if math.isfinite(v) and differs(k, v, parts[0][k])
+        ]
+        is_random = suspects and any(scored(examples, 1)[k] != wholes[0][k] for k in suspects)
+        for repeats, errors in LOOKS if is_random else ():
+            for seed in range(len(wholes), repeats if suspects else 0):
+                wholes.append(scored(examples, seed))
+                parts.append(in_parts(seed))
+            gaps = {k: [a[k] - b[k] for a, b in zip(wholes, parts, strict=True)] for k in suspects}
+            suspects = [k for k in suspects if not _may_be_chance(gaps[k], errors)]
     except InputError:
         raise
     except Exception:  # it may need batches of the run's own size, and the run shows any real fault
         return {}
-    found = {}
-    for name in suspects:
-        gaps = [whole[name] - part[name] for whole, part in zip(wholes, parts, strict=True)]
-        if math.isfinite(sum(gaps)):
-            error = statistics.stdev(gaps) / math.sqrt(REPEATS)
-            if abs(statistics.fmean(gaps)) < MIN_T * error:
-                continue
-        found[name] = wholes[0][name], parts[0][name]
-    return found
+    return {name: (wholes[0][name], parts[0][name]) for name in suspects}
+
+
+def _may_be_chance(gaps: list[float], errors: float) -> bool:
+    return bool(abs(np.mean(gaps)) < errors * np.std(gaps, ddof=1) / math.sqrt(len(gaps)))

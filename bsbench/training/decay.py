@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from bsbench.config.schema import Config, Definition
 from bsbench.custom import notebook
+from bsbench.custom.conventions import parts_with_modes, takes_closure
 from bsbench.seeds import aside
 from bsbench.training import optimizer_spec
-from bsbench.training.methods import takes_closure
 from bsbench.training.parameters import Parameters
-from bsbench.training.schedules import Budget, is_schedule_free
+from bsbench.training.schedules import Budget
 
 DECAY, STEPS = 0.5, 3
 
@@ -46,8 +46,8 @@ def _moves(config: Config, own_decay: float, added_decay: float) -> Tensor:
         step: Any = optimizer.step
         if takes_closure(optimizer, spec.settings):
             step = partial(step, closure)
-        if is_schedule_free(optimizer):
-            optimizer.train()  # type: ignore[attr-defined]
+        for part in parts_with_modes(optimizer):
+            part.train()
         for _ in range(STEPS):
             closure()
             step()

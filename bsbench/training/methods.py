@@ -3,39 +3,31 @@
 import itertools
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any, Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bsbench import interrupts
 from bsbench.config.schema import CgConfig, Config
-from bsbench.custom.targets import signature_of
-from bsbench.errors import InputError
+from bsbench.custom.conventions import parts_with_modes, takes_schedule
 from bsbench.runs.folder import Row
 from bsbench.seeds import CPU, aside, derive_seed, seed_all
-from bsbench.tasks.base import Batch, Sums, Task, count_key
+from bsbench.tasks.base import Batch, Task, count_key
 from bsbench.tasks.streaming import to_device
 from bsbench.training import optimizer_spec
 from bsbench.training.averaging import WeightAverage
-from bsbench.training.bfloat16 import ProductsInFloat32, lacks_bfloat16
 from bsbench.training.checkpoint import State, restore_optimizer
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.objective import Objective
-from bsbench.training.schedules import Budget, build_scheduler, is_schedule_free
+from bsbench.training.schedules import Budget, build_scheduler
+from bsbench.training.stepping import Stepper
 from bsbench.training.tally import Tally
 from bsbench.training.world import World
 
 # Looking at a number makes the host wait for a GPU. On a CPU it is free, and done every step.
 GPU_STEPS_BETWEEN_CHECKS = 50
 STATISTICS_BATCHES = 50  # at BatchNorm's usual momentum, that leaves 0.5% of the old statistics
-# Per key of a user's optimizer: the words in an error that call for it, and why.
-FIRST_STEP_ADVICE = {
-    "closure": (["closure"], "needs a closure"),
-    "create_graph": (["does not require grad", "create_graph"], "differentiates the gradient"),
-    "matrices_only": (["2d param", "2-d param", "2d matri"], "takes only matrices"),
-}
 
 
 class Method(Protocol):
@@ -63,13 +55,6 @@ def build_method(task: Task, config: Config, seed: int, world: World) -> Method:
     return MinibatchMethod(Objective(task, seed, world), config, seed)
 
 
-def takes_closure(optimizer: torch.optim.Optimizer, settings: Any = None) -> bool:
-    """Return whether its step insists on a closure, or its settings ask for one."""
-    closure = signature_of(optimizer.step).parameters.get("closure")
-    insists = closure is not None and closure.default is closure.empty
-    return insists or getattr(settings, "closure", False)
-
-
 class MinibatchMethod:
     def __init__(self, objective: Objective, config: Config, seed: int) -> None:
         self.objective, self.world, self.seed = objective, objective.world, seed
@@ -78,22 +63,16 @@ class MinibatchMethod:
         spec = optimizer_spec(config)
         self.optimizer = spec.build(objective.parameters, self.budget)
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
-        self.stopwatch = Stopwatch(self.world.device)
-
-        self.insists_on_closure = takes_closure(self.optimizer)
-        self.takes_closure = takes_closure(self.optimizer, config.optimizer)
-        self.settings = config.optimizer
-        self.create_graph = getattr(config.optimizer, "create_graph", False)
-        self.has_modes = is_schedule_free(self.optimizer)
-        device = self.world.device
-        self.check_every = 1 if device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
-        is_slow = spec.may_use_bfloat16 and lacks_bfloat16(device)
-        self.widening = ProductsInFloat32() if is_slow else None
-
+        self.stepper = Stepper(objective, self.optimizer, spec)
+        self.stopwatch = self.stepper.stopwatch
+        self.with_modes = parts_with_modes(self.optimizer)
+        # Then its gradients are taken at other weights than those that are evaluated.
+        self.moves_to_evaluate = self.with_modes or takes_schedule(self.optimizer) is False
+        self.check_every = 1 if self.world.device.type == "cpu" else GPU_STEPS_BETWEEN_CHECKS
         decay = config.trainer.ema
         self.average = WeightAverage(objective.model, decay) if decay else None
 
-        self.start_loss, self.evaluations = math.nan, 0
+        self.start_loss = math.nan
         self.batches: Iterator[Batch] | None = None
         self.resumed: State = {}  # what this rank had in the middle of an epoch
         self._reset_sums()
@@ -101,11 +80,11 @@ class MinibatchMethod:
     def step(self, number: int) -> str | None:
         if self.average:
             self.average.take_out()
-        if self.has_modes:
-            self.optimizer.train()  # type: ignore[attr-defined]
+        for part in self.with_modes:
+            part.train()
         batch = self._batch(number)
         self.lr = self.optimizer.param_groups[0].get("lr")
-        sums, norm = self._step_with_closure(batch) if self.takes_closure else self._step(batch)
+        sums, norm = self.stepper.step(batch, number)
         if self.scheduler is not None:
             self.scheduler.step()
         if self.average:
@@ -116,16 +95,15 @@ class MinibatchMethod:
         self.steps_tallied += 1
         if number == 0:
             self.start_loss = self.tally.means()["loss"]
-            if self.widening and not self.widening.was_needed:
-                self.widening = None  # it slows every other operation a little
         # Every rank has the same gradient, so all of them stop on the same step.
         if (number + 1) % self.check_every == 0 and not math.isfinite(self.norms.item()):
             return "diverged"
         return None
 
     def pause(self, evaluation: int) -> Row:
-        if self.has_modes:
-            self.optimizer.eval()  # type: ignore[attr-defined]
+        for part in self.with_modes:
+            part.eval()
+        if self.moves_to_evaluate:
             self._refresh_statistics(evaluation)
         if self.average:
             self.average.put_in()
@@ -133,7 +111,7 @@ class MinibatchMethod:
         row = {f"train_{name}": value for name, value in scores.items()} | {
             "lr": math.nan if self.lr is None else float(self.lr),
             "grad_norm": self.norms.item() / self.steps_tallied,
-            "gradient_passes": self.evaluations / self.budget.steps_per_epoch,
+            "gradient_passes": self.stepper.evaluations / self.budget.steps_per_epoch,
         }
         self._reset_sums()
         return row
@@ -149,70 +127,6 @@ class MinibatchMethod:
             seed = derive_seed(self.seed, "epoch", epoch + 1)
             self.batches = self.objective.training_pass(seed, place, self.resumed)
         return next(self.batches)
-
-    def _gradient(self, batch: Batch) -> tuple[Sums, Tensor]:
-        self.evaluations += 1
-        return self.objective.gradient(batch, self.create_graph)
-
-    def _step(self, batch: Batch) -> tuple[Sums, Tensor]:
-        measured = self._gradient(batch)
-        self.stopwatch.start()
-        try:
-            with self.widening or nullcontext():
-                self.optimizer.step()
-        except Exception as error:
-            if measured[1].isfinite():  # otherwise it has diverged, which the caller will see
-                raise self._with_advice(error) from error.__cause__
-        self.stopwatch.stop()
-        return measured
-
-    def _with_advice(self, error: Exception) -> Exception:
-        """Turn an error in the first step into advice, for needs that a signature does not tell."""
-        text = f"{type(error).__name__} {error}".lower()
-        for key, (signs, need) in FIRST_STEP_ADVICE.items():
-            is_unset = getattr(self.settings, key, None) is False
-            if self.evaluations == 1 and is_unset and any(sign in text for sign in signs):
-                return InputError(f"{self.settings.name} {need}. Add optimizer.{key}=true.")
-        return error
-
-    def _step_with_closure(self, batch: Batch) -> tuple[Sums, Tensor]:
-        """Return what was measured before the weights moved."""
-        rewind, measured = self.objective.rewinder(), []
-        ahead: list[tuple[Tensor, Tensor, Tensor | None]] = []  # weights, copies and gradients
-
-        def evaluate() -> None:
-            rewind()
-            with torch.enable_grad():
-                measured.append(self._gradient(batch))
-
-        def closure() -> Any:
-            nonlocal ahead
-            self.stopwatch.stop()
-            # At the same weights it is the same gradient, which must not be paid for twice.
-            if ahead and all(torch.equal(weight, old) for weight, old, _ in ahead):
-                for weight, _, gradient in ahead:
-                    weight.grad = gradient
-            else:
-                evaluate()
-            ahead = []
-            loss = self.objective.mean_loss(measured[-1][0], batch)
-            self.stopwatch.start()
-            return loss
-
-        if not self.insists_on_closure:  # such an optimizer may count on a gradient being there
-            evaluate()
-            ahead = [
-                (
-                    weight,
-                    weight.detach().clone(),
-                    None if weight.grad is None else weight.grad.clone(),
-                )
-                for weight in self.objective.weights
-            ]
-        self.stopwatch.start()
-        self.optimizer.step(closure)
-        self.stopwatch.stop()
-        return measured[0]
 
     def _refresh_statistics(self, evaluation: int) -> None:
         """Measure BatchNorm's running statistics again, at the weights that are evaluated."""
@@ -234,8 +148,8 @@ class MinibatchMethod:
             "optimizer": self.optimizer.state_dict(),
             "scheduler": self.scheduler and self.scheduler.state_dict(),
             "average": self.average and self.average.state_dict(),
-            "evaluations": self.evaluations,
-            "widens": self.widening is not None,
+            "evaluations": self.stepper.evaluations,
+            "widens": self.stepper.widening is not None,
             "tallied": [self.tally.targets, self.steps_tallied, self.norms.item()],
             "ranks": self.world.from_all(mine),
         }
@@ -246,8 +160,9 @@ class MinibatchMethod:
             self.scheduler.load_state_dict(state["scheduler"])
         if self.average:
             self.average.load_state_dict(state["average"])
-        self.evaluations = state["evaluations"]
-        self.widening = self.widening if state["widens"] else None
+        self.stepper.evaluations = state["evaluations"]
+        if not state["widens"]:
+            self.stepper.widening = None
         if state["ranks"]:
             targets, self.steps_tallied, norms = state["tallied"]
             self.resumed = state["ranks"][self.world.rank]

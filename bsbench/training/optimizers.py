@@ -9,8 +9,9 @@ from torch import Tensor, optim
 
 from bsbench.config.schema import Config, Job
 from bsbench.optim import Bsadam, ConjugateGradient
-from bsbench.optim.matrix_split import MatrixSplit
+from bsbench.optim.combined import MatrixSplit
 from bsbench.training.parameters import Parameters, decay_groups
+from bsbench.training.rehearsal import Rehearsal, rehearse
 from bsbench.training.schedules import Budget
 
 # Each has torch's class, and the devices on which that has a fused kernel.
@@ -70,15 +71,19 @@ class OptimizerSpec:
 
     @property
     def hides_its_rate(self) -> bool:
-        """Return whether it has a learning rate that no setting reaches, and so cannot be tuned."""
+        """Return whether it may have a learning rate that was not found, and so is not tuned."""
         return False
 
     def settings_at(self, point: Point, epochs: float) -> Point:
         """Return the settings for a point of the search, on a budget of so many epochs."""
         return point
 
-    def with_schedule(self, job: Job) -> Job:
-        """Return a job with the schedule that this optimizer takes."""
+    @property
+    def rehearsal(self) -> Rehearsal:
+        return rehearse(self.config, self.build)
+
+    def settled(self, job: Job) -> Job:
+        """Return a job with the schedule and the weight decay that this optimizer takes."""
         return job
 
     def build(self, parameters: Parameters, budget: Budget) -> optim.Optimizer:

@@ -7,22 +7,27 @@ from functools import partial
 from typing import Any
 
 from bsbench.caches import per_command_dict
-from bsbench.config.schema import Config, CustomOptimizer
+from bsbench.config.schema import Config, CustomOptimizer, Lstm
 from bsbench.custom.build import check_custom
+from bsbench.custom.conventions import takes_closure, takes_schedule
 from bsbench.custom.opened_files import with_files_read
 from bsbench.errors import InputError
+from bsbench.optim.combined import MatrixSplit, auxiliary_groups
 from bsbench.seeds import CPU, aside
 from bsbench.tasks import make_task
 from bsbench.training.objective import run_once
 from bsbench.training.parameters import Parameters
-from bsbench.training.schedules import Budget, has_rate, is_schedule_free
+from bsbench.training.schedules import Budget, has_rate
 from bsbench.watchdog import watchdog
 
 
 @dataclass
 class Rehearsal:
     files_read: dict[str, list[str]] = field(default_factory=dict)  # by group
-    is_schedule_free: bool = False
+    takes_schedule: bool | None = True  # None if that is in doubt
+    has_auxiliary: bool = False  # whether Adam trains all but the hidden matrices
+    in_groups: dict[str, Any] = field(default_factory=dict)  # each setting's first value
+    revised: list[str] = field(default_factory=list)  # more parts of bsbench that its runs use
     has_rate: bool = True
     rate: float | None = None  # the one that it started with
 
@@ -32,7 +37,7 @@ _rehearsals: dict[str, Rehearsal] = per_command_dict({})
 
 def rehearse(config: Config, build_optimizer: Callable) -> Rehearsal:
     """Return what building them shows. One rehearsal serves all the seeds and rates of a sweep."""
-    rates = {"optimizer": {"lr", "weight_decay"}}
+    rates = {"optimizer": {"lr", "weight_decay", "takes_schedule", "auxiliary_lr_ratio"}}
     key = config.model_dump_json(include={"task", "dataset", "model", "optimizer"}, exclude=rates)
     key += str(getattr(config.optimizer, "lr", None) is None)
     if key not in _rehearsals:
@@ -53,8 +58,15 @@ def _rehearse(config: Config, build_optimizer: Callable) -> Rehearsal:
         with watchdog(config.optimizer.name, config.trainer.stall_seconds):
             optimizer, seen.files_read["optimizer"] = with_files_read(build)
     if optimizer is not None:
-        seen.is_schedule_free, seen.has_rate = is_schedule_free(optimizer), has_rate(optimizer)
-        seen.rate = float(optimizer.param_groups[0]["lr"]) if seen.has_rate else None
+        groups, is_recurrent = optimizer.param_groups, isinstance(config.model, Lstm)
+        seen.takes_schedule, seen.has_rate = takes_schedule(optimizer), has_rate(optimizer)
+        seen.has_auxiliary = seen.has_rate and bool(auxiliary_groups(optimizer))
+        seen.in_groups = {k: v for group in groups[::-1] for k, v in group.items() if k != "params"}
+        seen.rate = float(groups[0]["lr"]) if seen.has_rate else None
+        if takes_closure(optimizer) and (any(True for _ in model.buffers()) or is_recurrent):
+            seen.revised.append("closure")
+        if seen.has_auxiliary and not isinstance(optimizer, MatrixSplit):
+            seen.revised.append("marked_groups")
     return seen
 
 

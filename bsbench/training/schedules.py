@@ -65,11 +65,6 @@ def has_rate(optimizer: optim.Optimizer) -> bool:
     return all(group.get("lr") is not None for group in optimizer.param_groups)
 
 
-def is_schedule_free(optimizer: Any) -> bool:
-    """Return whether an optimizer, or its class, trains at other weights than it is scored at."""
-    return all(callable(getattr(optimizer, mode, None)) for mode in ("train", "eval"))
-
-
 def rate_factor(schedule: AnySchedule, step: int, budget: Budget) -> float:
     """Return what `optimizer.lr` is multiplied by at a step, counted from 0."""
     factor, left = 1.0, 1 - step / budget.steps

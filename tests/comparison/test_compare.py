@@ -15,7 +15,7 @@ from bsbench.comparison.parse import parse_comparison
 from bsbench.comparison.protocol import next_jobs
 from bsbench.config.compose import Composer
 from bsbench.errors import Failure, InputError
-from bsbench.launch import executors
+from bsbench.launch import executor
 from bsbench.report import write
 
 MINE = """
@@ -410,11 +410,11 @@ def test_an_interrupted_comparison_gets_no_verdict(compare, bench, monkeypatch):
             return run_job(job, *rest)
 
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(executors, "run_job", run_or_stop)
+            patch.setattr(executor, "run_job", run_or_stop)
             bench(f"compare {line} {HERE}")
         return bench("report").out
 
-    line, run_job = f"optimizer=sgd,adamw {DIGITS} compare.trials=0", executors.run_job
+    line, run_job = f"optimizer=sgd,adamw {DIGITS} compare.trials=0", executor.run_job
     out = interrupt(line)
     assert "unfinished" in out and "bsbench compare optimizer=sgd,adamw" in out
     assert not re.search("ahead|winner|accuracy", out)

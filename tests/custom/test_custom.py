@@ -129,7 +129,10 @@ def test_format_1_knew_code_by_its_bytes_and_is_still_skipped(bench):
     del summary["optimizer_source"]
     (run.path / "summary.json").write_text(json.dumps(summary))
     facts = {key: summary[key] for key in ("accelerator", "world_size", "data_fingerprint")}
-    name = run_name(*jobs_of(PLAIN), facts | {"optimizer_code": summary["optimizer_code"]})
+    name = run_name(
+        *jobs_of(f"{PLAIN} trainer.precision=fp32 optimizer.weight_decay=null"),
+        facts | {"optimizer_code": summary["optimizer_code"]},
+    )
     run.path.rename(f"out/{name}")
     assert "1 skipped, 1 finished" in bench(f"train -m {PLAIN} seed=0,1 output_dir=out").out
     bench("report out")
@@ -245,7 +248,7 @@ def test_torchvision_model(bench):
         (f"{PLAIN} optimizer.betas=1", "+optimizer.betas"),
         (f"{PLAIN} optimizer.lr=null", "needs optimizer.lr"),
         (f"{PLAIN} optimizer.lr=abc", "optimizer.lr=abc"),
-        (f"{PLAIN} dataset=cifar10", "takes no weight_decay"),
+        (f"{PLAIN} optimizer.weight_decay=0.1", "takes no weight_decay"),
         (f"{PLAIN} optimizer._target_=pytorch_optimizer.AdaBound +optimizer.gama=1", "gamma="),
         (f"{NET} +model.depth=3", "It accepts: width=4"),
         ("model=mine.Auxiliary optimizer=sgd", "gives tuple"),

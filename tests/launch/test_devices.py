@@ -6,15 +6,20 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from support import BOUNDS, config_of, jobs_of
+from support import BOUNDS, config_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from bsbench.launch import devices
-from bsbench.launch.devices import count_devices, prepare_run, resolve_hardware
-from bsbench.runs.identity import revisions
+from bsbench.launch.devices import (
+    Hardware,
+    count_devices,
+    prepare_run,
+    resolve_hardware,
+    with_precision,
+)
 from bsbench.tasks import make_task
-from bsbench.training import objective
+from bsbench.training import placing
 from bsbench.training.bounds import run_range_test
 from bsbench.training.clocks import Stopwatch
 from bsbench.training.loop import Training
@@ -135,18 +140,37 @@ def test_an_unusable_gpu_leaves_the_cpu_and_says_why(monkeypatch, capfd, availab
     monkeypatch.setattr(torch.cuda, "is_available", available)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_120", "compute_120"])
-    assert resolve_hardware(config_of("")).accelerator == ("cpu" if reason else "cuda")
+    assert resolve_hardware(config_of("model=resnet34")).accelerator == (
+        "cpu" if reason else "cuda"
+    )
     assert (reason or "") in capfd.readouterr().err
 
 
-def test_fp32_is_not_tf32(monkeypatch):
+def test_the_precision_is_named_truly_and_leaves_an_optimizer_s_products_alone(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_device", Mock())
-    for precision in "tf32", "fp32":
+    for precision in "fp32", "tf32", "bf16":
         prepare_run(config_of(f"trainer.precision={precision}"), torch.device("cuda"))
-        flags = torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
-        assert flags == (precision == "tf32",) * 2
-    [job] = jobs_of("")
-    assert revisions(job, "cuda")["cuda_revision"] > 1  # whose fp32 was partly TF32
+        assert torch.backends.cudnn.allow_tf32 == (precision != "fp32")
+        assert not torch.backends.cuda.matmul.allow_tf32
+    for card, kind, name in (9, "cuda", "tf32"), (7, "cuda", "fp32"), (9, "cpu", "fp32"):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _, card=card: (card, 0))
+        assert with_precision(config_of(""), Hardware(kind, 1)).trainer.precision == name
+
+
+@pytest.mark.parametrize(
+    "line, on_cuda, on_a_mac",
+    [
+        ("dataset=digits", "cpu", "cpu"),
+        ("dataset=mnist model=cnn", "cuda", "cpu"),
+        ("model=transformer", "cuda", "cpu"),
+        ("model=resnet34", "cuda", "mps"),
+        ("dataset=digits model=mine.Net", "cuda", "mps"),
+    ],
+)
+def test_small_runs_stay_on_the_cores_where_those_are_faster(monkeypatch, line, on_cuda, on_a_mac):
+    for kind, expected in ("cuda", on_cuda), ("mps", on_a_mac):
+        monkeypatch.setattr(devices, "count_devices", lambda kind=kind: {kind: 1})
+        assert resolve_hardware(config_of(line)).accelerator == expected
 
 
 def test_cudnns_lstm_is_kept_out_of_autocast(toy_ptb, monkeypatch):
@@ -155,7 +179,7 @@ def test_cudnns_lstm_is_kept_out_of_autocast(toy_ptb, monkeypatch):
         torch, "autocast", partial(lambda cast, _, **k: cast("cpu", **k), torch.autocast)
     )
     task = make_task(config_of(f"{toy_ptb} trainer.precision=bf16"), META)
-    lstm = objective._placed(task.model(0), task, World(torch.device("cuda"))).lstm
+    lstm = placing.placed(task.model(0), task, World(torch.device("cuda"))).lstm
     with torch.autocast("cuda"):
         assert lstm(torch.ones(3, 2, 8).bfloat16())[0].dtype == torch.float32
 
@@ -165,5 +189,6 @@ def test_the_parent_of_ranks_makes_no_cuda_context(bench, monkeypatch):
     monkeypatch.setattr(torch.cuda, "_lazy_init", Mock(side_effect=AssertionError))
     monkeypatch.setattr(torch.cuda, "set_device", Mock(side_effect=AssertionError))
     monkeypatch.setattr("bsbench.launch.job.run_in_ranks", ranks := Mock())
-    bench("train optimizer=torch.optim.NAdam trainer.devices=2")
+    on_gpus = "trainer.devices=2 trainer.accelerator=cuda trainer.precision=tf32"
+    bench(f"train optimizer=torch.optim.NAdam {on_gpus}")
     assert [str(device) for device in ranks.call_args.args[1]] == ["cuda:0", "cuda:1"]

@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from support import alive, assert_same_run, jobs_of, runs_in, wait_until
 
-from bsbench.launch import devices, executors, job
+from bsbench.launch import cluster, devices, job, pool
 
 ENDLESS = "optimizer=adam trainer.epochs=100000"
 TWO_WORKERS = "hydra/launcher=joblib hydra.launcher.n_jobs=2"
@@ -42,7 +43,13 @@ def test_out_of_memory_names_the_batch_size(bench, monkeypatch):
     def on_a_gpu(*_):
         raise torch.OutOfMemoryError("CUDA out of memory.\nA long explanation")
 
-    for exhaust in on_a_gpu, lambda *_: torch.empty(1 << 60, dtype=torch.uint8):
+    worded = [
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+        "CUDA error: out of memory",
+    ]
+    others = [Mock(side_effect=RuntimeError(text)) for text in worded]
+    for exhaust in on_a_gpu, lambda *_: torch.empty(1 << 60, dtype=torch.uint8), *others:
         monkeypatch.setattr(job, "carry_out", exhaust)
         assert "trainer.batch_size=128" in bench.refusal("train", status=1)
 
@@ -53,20 +60,34 @@ def test_damaged_folder_is_listed_beside_the_rest(bench):
     assert "1 damaged, 1 finished" in bench("runs").out
 
 
-def test_a_gpu_never_has_two_workers(monkeypatch):
-    """Not even an idle one, whose context would stay on it."""
-    monkeypatch.setattr(devices, "count_devices", lambda: {"cuda": 2})
-    jobs = jobs_of("optimizer=adam seed=0,1,2 trainer.devices=1,2,1")
-    pool, finished = executors.Pool(jobs), []
-    monkeypatch.setattr(pool, "_start", lambda gpus: executors.Worker(Mock(), Mock(), gpus))
-    pool.submit(jobs)
-    while busy := pool._hand_out():
-        held = [gpu for worker in pool.workers for gpu in worker.gpus]
-        assert len(held) == len(set(held)) and set(held) <= {0, 1}
-        assert all(len(worker.gpus) == worker.job.config.trainer.devices for worker in busy)
+@pytest.mark.parametrize(
+    "line, n_jobs, most",
+    [
+        ("model=resnet34 trainer.devices=1,2,1", -1, 1),
+        ("dataset=mnist model=cnn", -1, pool.SMALL_RUNS_PER_GPU),
+        ("model=resnet34", 6, 3),
+        ("model=resnet8,resnet34", -1, pool.SMALL_RUNS_PER_GPU),
+    ],
+)
+def test_a_gpu_has_as_many_workers_as_it_has_room_for(monkeypatch, line, n_jobs, most):
+    """Idle ones count too, since their contexts stay on it."""
+    for module in devices, pool:
+        monkeypatch.setattr(module, "count_devices", lambda: {"cuda": 2})
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    jobs = jobs_of(f"optimizer=adam {line} 'seed=range(12)'")
+    workers, finished, loads = pool.Pool(jobs, n_jobs), [], []
+    monkeypatch.setattr(workers, "_start", lambda *its: pool.Worker(Mock(), Mock(), *its))
+    workers.submit(jobs)
+    while busy := workers._hand_out():
+        held = Counter(gpu for worker in workers.workers for gpu in worker.gpus)
+        loads.append(max(held.values()))
+        for worker in busy:
+            assert len(worker.gpus) == worker.job.config.trainer.devices
+            if n_jobs < 0 and worker.job.config.model.name == "resnet34":
+                assert all(held[gpu] == 1 for gpu in worker.gpus)
         finished.append(busy[-1].job)
         busy[-1].job = None
-    assert len(finished) == len(jobs)
+    assert len(finished) == len(jobs) and max(loads) == most
 
 
 def test_workers_find_the_users_code_and_outlive_each_others_crash(bench, write_code):
@@ -78,16 +99,16 @@ def test_workers_find_the_users_code_and_outlive_each_others_crash(bench, write_
 
 
 def test_slurm_jobs_ask_for_what_they_use_in_arrays_of_a_legal_size(monkeypatch):
-    monkeypatch.setattr(executors.shutil, "which", lambda _: "sbatch")
-    monkeypatch.setattr(executors, "MAX_ARRAY", 2)
-    monkeypatch.setattr("submitit.AutoExecutor", cluster := Mock())
-    cluster.return_value.submit_array.side_effect = lambda calls: [Mock() for _ in calls]
+    monkeypatch.setattr(cluster.shutil, "which", lambda _: "sbatch")
+    monkeypatch.setattr(cluster, "MAX_ARRAY", 2)
+    monkeypatch.setattr("submitit.AutoExecutor", submitit := Mock())
+    submitit.return_value.submit_array.side_effect = lambda calls: [Mock() for _ in calls]
     jobs = jobs_of("dataset=digits,iris seed=0,1,2 trainer.devices=2 hydra/launcher=slurm")
-    slurm = executors.Cluster("slurm", Path())
+    slurm = cluster.Cluster("slurm", Path())
     slurm.submit(jobs)
     while slurm.waiting:
         slurm._submit_array()
-    asked = [call.kwargs for call in cluster.return_value.update_parameters.call_args_list]
+    asked = [call.kwargs for call in submitit.return_value.update_parameters.call_args_list]
     assert [(a.get("gpus_per_node"), a["cpus_per_task"], a["mem_gb"]) for a in asked] == [
         *[(2, 8, 32)] * 2,
         *[(None, 4, 16)] * 2,

@@ -188,10 +188,10 @@ def test_an_edit_during_a_command_does_not_reach_its_workers(edit):
     assert one_pass(task) == ([*range(200)], {False})
 
 
-def test_only_data_that_is_slow_to_load_gets_workers_by_default():
+def test_only_data_that_is_slow_to_load_gets_workers_and_only_for_a_long_run():
     Path("rows.bin").write_bytes(bytes(range(200)))
-    tasks = [task_of(f"task=mine.{name}") for name in ("FromOpenFile", "Line")]
-    assert [task.loaders.workers for task in tasks] == [1, 0]
+    lines = "FromOpenFile trainer.epochs=1000", "FromOpenFile", "Line trainer.epochs=1000"
+    assert [task_of(f"task=mine.{line}").loaders.workers for line in lines] == [1, 0, 0]
 
 
 def test_torchvision_dataset_with_transforms(bench):

@@ -199,9 +199,7 @@ def test_every_job_of_a_sweep_is_compiled(bench, monkeypatch):
         graphs.append(graph)
         return graph.forward
 
-    monkeypatch.setattr(
-        torch, "compile", lambda model, mode, **k: compile(model, backend=backend, **k)
-    )
+    monkeypatch.setattr(torch, "compile", lambda model, **k: compile(model, backend=backend, **k))
     line = "optimizer=sgdm trainer.epochs=1 dataset.limit_train=200"
     bench(f"train -m {line} trainer.compile=true trainer.batch_size=101,102,103,104,105,106")
     assert len(graphs) == 12
