@@ -26,7 +26,13 @@ from bsbench.runs.outcome import Outcome
 from bsbench.training import optimizer_spec
 
 PACKAGES = ("torch.optim", "pytorch_optimizer", "timm.optim", "heavyball")
-TASK = ["dataset=digits", "model=cnn", "model.filters=4", "trainer.steps=6", "trainer.eval_every=6"]
+TASK = [
+    "dataset=digits",
+    "model=cnn",
+    "model.filters=4",
+    "trainer.epochs=1",
+    "trainer.batch_size=64",
+]
 # What a class cannot do without, by the name of the parameter.
 REQUIRED = {
     "optimizer": "torch.optim.AdamW",

@@ -17,7 +17,7 @@ from yaml import YAMLError
 from bsbench.comparison.space import Choices, Range, Space, size_of, values_at
 from bsbench.comparison.spec import Candidate, ComparisonSpec, TaskSpec
 from bsbench.config.compose import Composer, hydra_text
-from bsbench.config.plan import Grid, asked_for, launcher_of
+from bsbench.config.plan import Grid, asked_for, is_for_a_class, launcher_of
 from bsbench.config.schema import CustomOptimizer, Job
 from bsbench.config.validate import validate, validate_rules
 from bsbench.errors import InputError, suggest
@@ -129,7 +129,7 @@ def _variants(
         its = {
             key: words
             for key, words in own.items()
-            if (optimizer in takers if words[0][0] == "+" else _takes(composer, optimizer, key))
+            if (optimizer in takers if _is_users(words[0]) else _takes(composer, optimizer, key))
         }
         for chosen in _combinations(its):
             used |= chosen.keys()
@@ -224,6 +224,10 @@ def _task(
     return TaskSpec(
         " ".join([title, *swept]), candidates, checked, bool(WARM_UP_KEYS & line.keys())
     )
+
+
+def _is_users(word: str) -> bool:
+    return word.startswith("+") or is_for_a_class(word)
 
 
 def _takes(composer: Composer, optimizer: str, key: str) -> bool:

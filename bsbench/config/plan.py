@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from bsbench.config.compose import Composer, ignored, quoted, resolved
-from bsbench.config.schema import Command, Job
+from bsbench.config.schema import Command, CustomOptimizer, FirstOrder, Job
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
 from bsbench.progress import Progress, note
@@ -78,12 +78,15 @@ def _override_lists(composer: Composer, grid: Grid) -> Iterator[list[str]]:
     takers = composer.takers_of_arguments(optimizers) if len(optimizers) > 1 else []
     for words in itertools.product(*grid.values()):
         is_other = takers and not set(takers).intersection(words)
-        yield [word for word in words if not (is_other and _is_argument(word))]
+        yield [word for word in words if not (is_other and is_for_a_class(word))]
 
 
-def _is_argument(word: str) -> bool:
-    found = re.match(r"\+optimizer\.(\w+)", word)
-    return found is not None and found[1] not in ("lr", "weight_decay", "decay_on")
+def is_for_a_class(word: str) -> bool:
+    """Return whether an override is an argument of a user's optimizer, or says how to call one."""
+    found = re.match(r"(\+*)optimizer\.(\w+)", word)
+    if found is None or found[2] in FirstOrder.model_fields:
+        return False
+    return bool(found[1]) or found[2] in CustomOptimizer.model_fields.keys() - {"name"}
 
 
 def _job(composer: Composer, command: Command, overrides: list[str]) -> Job:

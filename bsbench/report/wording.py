@@ -96,12 +96,10 @@ def _remarks(task: ComparedTask, row: Any) -> Iterator[str]:
     if crashed := row.trials.failure.count():
         yield f"{crashed} trial(s) crashed, which counts as diverging"
     if row.objection:
-        advice = (
-            "Give it an argument lr, or a range for the argument that is its rate. If it has no "
-            "rate, set optimizer.has_rate=false"
-        )
+        without = "If it has no rate, set optimizer.has_rate=false"
+        advice = f"Give it an argument lr, or a range for the argument that is its rate. {without}"
         if row.objection == NO_EFFECT:
-            advice = f'Its step must read group["{row.rate}"]'
+            advice = f"Check that its step uses lr, and that no setting turns that off. {without}"
         elif row.rate:
             advice = f"Set another optimizer.{row.rate} to start from"
         yield f"its {row.objection}, so there is no verdict. {advice}"

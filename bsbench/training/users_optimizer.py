@@ -35,6 +35,10 @@ class UsersSpec(OptimizerSpec):
         return Signature(self.settings)
 
     @cached_property
+    def rate(self) -> str | None:
+        return "lr" if self.settings.has_rate and self.defaults.get("lr") else None
+
+    @cached_property
     def own_defaults(self) -> Point:
         """Return its signature's defaults, or its groups' if it is set up through those."""
         given = {name: each.default for name, each in self.signature.accepted.items()}

@@ -237,7 +237,8 @@ def test_train_and_compare_both_keep_a_class_s_own_decay(bench):
 
 
 def test_an_argument_is_for_the_user_s_class_and_not_for_a_preset():
-    jobs = jobs_of("optimizer=mine.Decays,lion,adam +optimizer.tau=3")
+    jobs = jobs_of("optimizer=mine.Decays,lion,adam +optimizer.tau=3 optimizer.closure=true")
+    assert [job.config.optimizer.closure for job in jobs[:2]] == [True, False]
     assert ["tau" in job.config.plain()["optimizer"] for job in jobs] == [True, False, False]
     assert candidate("lion", "+optimizer.betas=[0.5,0.6]").pinned == {"betas"}
 
