@@ -19,6 +19,10 @@ class KeepsGradients(torch.optim.Optimizer):
             weight.data.sub_(2 * weight.grad - earlier, alpha=0.05)
             self.state[weight]["gradient"] = weight.grad
 
+class OutOfBounds(KeepsGradients):
+    def step(self):
+        torch.ones(2, device="cuda")[torch.tensor([5], device="cuda")].item()
+
 class ReplacesWeights(KeepsGradients):
     def step(self):
         for weight in self.param_groups[0]["params"]:
@@ -126,3 +130,10 @@ def test_a_comparison_with_a_users_optimizer(bench):
     assert result.status == 0, result.err
     assert {run.summary["accelerator"] for run in runs_in()} == {"cuda"}
     assert all("precision: tf32" in (run.path / "config.yaml").read_text() for run in runs_in())
+
+
+def test_a_run_that_breaks_cuda_costs_the_next_nothing(bench, write_code):
+    write_code(mine=CARELESS)
+    optimizers = "mine.OutOfBounds,mine.KeepsGradients,soap,adam"
+    result = bench(f"train -m optimizer={optimizers} trainer.epochs=1 {GPU}")
+    assert "1 failed, 3 finished" in result.out, result
