@@ -88,6 +88,7 @@ def test_own_task_page():
     smaller = "dataset.limit_train=128 trainer.workers=0 trainer.eval_every=100"
     assert "Test mae" in follow("own-task.md", smaller)
     assert min(run.summary["test_mae"] for run in runs_in()) < 0.05
+    assert runs_in("scored")[0].summary["test_auc"] > 0.85
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
