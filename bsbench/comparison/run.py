@@ -1,13 +1,16 @@
 """Runs a comparison to its end, under one progress bar, and writes its report."""
 
 import os
+import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from bsbench import progress
 from bsbench.comparison.protocol import expected_cost, next_jobs
+from bsbench.comparison.series import Search
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.schema import Job
 from bsbench.launch.cluster import Cluster
@@ -17,11 +20,15 @@ from bsbench.launch.launchers import make_executor
 from bsbench.launch.pool import Pool
 from bsbench.progress import Progress, note, short_path, warn
 from bsbench.runs.comparison import ComparisonRun, begin_comparison, finish_comparison
+from bsbench.runs.folder import RunFolder
+from bsbench.runs.outcome import Outcome
 lazy from bsbench.report.comparison import compared_tasks
 lazy from bsbench.report.result import Comparison
 lazy from bsbench.report.write import write_report
 lazy from bsbench.runs.table import read_store
 lazy from bsbench.training.bounds import with_bounds
+
+MAX_TRIES = 5  # of a run that other commands keep taking
 
 
 def run_comparison(spec: ComparisonSpec) -> tuple[Comparison, str]:
@@ -40,7 +47,7 @@ def run_comparison(spec: ComparisonSpec) -> tuple[Comparison, str]:
     if isinstance(executor, Pool):
         note(f"Running {executor.at_once} at a time. The same command resumes.")
     elif isinstance(executor, Cluster):
-        note(f"Submitting them as they are needed. Logs: {short_path(executor.logs / '.submitit')}")
+        note(f"Submitting a job for each search. Logs: {short_path(executor.logs / '.submitit')}")
 
     with Progress("comparing", runs, unit="run") as bar, progress.quietly(), executor:
         statuses = run_all(spec, record.runs, executor, bar, forcing.stamp)
@@ -83,13 +90,18 @@ def run_all(
         submit({stamp(job): run for job, run in ready.items()})
         bar.expect(max(bar.total or 0, len(runs)))
 
+    def search_of(job: Job) -> Search | None:
+        if (run := under_way.get(job)) is None:
+            return None
+        started = {j: r for j, r in under_way.items() if r.is_of_search(run)}
+        return Search(*by_task[run.task], started, stamp)
+
+    if isinstance(executor, Cluster):
+        executor.series_of = search_of
     for task in by_task:
         start_what_is_ready(task)
-    for job, outcome in executor.outcomes():
+    for job, outcome in _past_busy_runs(executor):
         run = under_way.pop(job)
-        if outcome.status == "busy":  # another command has this very run, so wait for its result
-            submit({replace(job): run})
-            continue
         run.summary, run.failure = outcome.summary, outcome.failure
         run.run = os.path.relpath(outcome.folder, spec.output_dir) if outcome.folder else ""
         statuses[outcome.status] += 1
@@ -102,6 +114,25 @@ def run_all(
     # The order in which runs happened to end must not show in the results.
     runs.sort(key=lambda run: (run.search, run.share, run.purpose != "trial"))
     return statuses
+
+
+def _past_busy_runs(executor: Executor) -> Iterator[tuple[Job, Outcome]]:
+    """Yield the outcomes. A run that another command has is waited for, and asked for again."""
+    tries: Counter[Job] = Counter()
+    while executor.waiting:
+        busy = {}
+        for job, outcome in executor.outcomes():
+            tries[job] += 1
+            if outcome.status == "busy" and tries[job] < MAX_TRIES:
+                busy[job] = RunFolder(Path(outcome.folder))
+            else:
+                yield job, outcome
+        for folder in busy.values():
+            if folder.is_live():
+                warn(f"Waiting for {short_path(folder.path)}, which another command is making.")
+            while folder.is_live():
+                time.sleep(1)
+        executor.submit(busy)
 
 
 def _timings(

@@ -66,6 +66,10 @@ class Candidate:
     def optimizer(self) -> OptimizerSpec:
         return optimizer_spec(self.job.config)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the user's class, which another machine has yet to import."""
+        return {name: value for name, value in vars(self).items() if name != "optimizer"}
+
     @property
     def rate(self) -> str | None:
         return self.optimizer.rate if self.may_tune else None

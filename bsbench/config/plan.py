@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Override
 
 from bsbench.config.compose import Composer, ignored, quoted, resolved
 from bsbench.config.schema import Command, CustomOptimizer, FirstOrder, Job
+from bsbench.config.size import needs_no_gpu
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
 from bsbench.progress import Progress, note
@@ -114,6 +115,8 @@ def launcher_of(composer: Composer, job: Job) -> dict[str, Any]:
     composer.check_hydra_settings(composed, job.overrides)
     if "partition" in composed.hydra.launcher and job.config.trainer.devices == "all":
         raise InputError("Slurm needs a GPU count. Set trainer.devices=N.")
+    if needs_no_gpu(job.config):
+        composed.trainer.accelerator = "cpu"  # so that it asks Slurm for none
     composed.hydra.sweep.dir = "{sweep}"  # for the executor to fill in
     return resolved(composed.hydra.launcher)
 

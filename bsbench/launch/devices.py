@@ -1,6 +1,7 @@
 """Choose the devices that a run gets, and set up a process for them."""
 
 import ctypes
+import itertools
 import os
 import platform
 import re
@@ -11,13 +12,13 @@ from pathlib import Path
 
 import torch
 
-from bsbench.config.schema import Config, Custom, Lstm, TableData, TextData, Transformer
+from bsbench.config.schema import Config, TableData
+from bsbench.config.size import is_small, needs_no_gpu
 from bsbench.errors import InputError
 from bsbench.progress import warn
 
 MALLOC_OPTIONS = {-3: 32 << 20, -1: 1 << 30}  # M_MMAP_THRESHOLD, M_TRIM_THRESHOLD
-SMALL_MODELS, SMALL_BATCH = ("mlp", "cnn", "autoencoder", "resnet8"), 512
-SMALL_TEXT_WORK = 1 << 27  # layers × width² × the tokens of a batch
+SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")  # set in a job that was given some
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Hardware:
 
     def device(self, index: int) -> torch.device:
         if self.accelerator == "cuda":
-            return torch.device("cuda", index)
+            return torch.device("cuda", gpu_number(index))
         return torch.device(self.accelerator)
 
 
@@ -49,43 +50,53 @@ def torchrun_size() -> int | None:
 @cache
 def count_devices() -> dict[str, int]:
     """Count the CUDA and mps devices that this build of torch can use."""
-    gpus = torch.cuda.device_count()
-    if gpus and (trouble := _cuda_trouble(gpus)):
-        warn(
-            f"This machine's GPU cannot be used, which leaves the CPU: {' '.join(trouble.split())}"
-        )
-        gpus = 0
-    return {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}
+    for number, trouble in _unusable_gpus().items():
+        warn(f"GPU {number} cannot be used: {trouble}")
+    usable = torch.cuda.device_count() - len(_unusable_gpus())
+    return {"cuda": usable, "mps": int(torch.backends.mps.is_available())}
 
 
-def _cuda_trouble(gpus: int) -> str:
-    """Return why the GPUs that torch counts are unusable, or "". This makes no CUDA context."""
+def gpu_number(index: int) -> int:
+    """Return CUDA's number for one of the GPUs that can be used."""
+    usable = (number for number in itertools.count() if number not in _unusable_gpus())
+    return next(itertools.islice(usable, index, None))
+
+
+@cache
+def _unusable_gpus() -> dict[int, str]:
+    """Return why each GPU that torch counts and cannot use is so. This makes no CUDA context."""
+    numbers = range(torch.cuda.device_count())
     with warnings.catch_warnings(record=True) as complaints:
         warnings.simplefilter("always")
         try:
-            if not torch.cuda.is_available():
-                return (
-                    str(complaints[0].message) if complaints else "its driver does not suit torch."
+            if numbers and not torch.cuda.is_available():
+                raise RuntimeError(
+                    complaints[0].message if complaints else "its driver is too old."
                 )
-            cards = {torch.cuda.get_device_capability(index) for index in range(gpus)}
+            cards = [torch.cuda.get_device_capability(number) for number in numbers]
         except (RuntimeError, AssertionError) as error:
-            return str(error)
-    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    for card in cards if built else ():  # a ROCm build has other names
+            return dict.fromkeys(numbers, " ".join(str(error).split()))
+    built = re.findall(
+        r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list() if cards else [])
+    )
+    return {
+        number: f"this build of torch has no kernels for compute capability {card[0]}.{card[1]}."
+        for number, card in enumerate(cards)
+        if built  # a ROCm build has other names
         # Machine code runs within its generation, and PTX on any later card.
-        if not any(
+        and not any(
             (int(a), int(b)) <= card and (kind != "sm" or int(a) == card[0]) for kind, a, b in built
-        ):
-            return f"this build of torch has no kernels for compute capability {card[0]}.{card[1]}."
-    return ""
+        )
+    }
 
 
 def resolve_hardware(config: Config) -> Hardware:
     is_table = isinstance(config.dataset, TableData)
     accelerator: str = config.trainer.accelerator
-    is_tiny = is_table or (config.dataset.name == "digits" and is_small(config))
-    needs_no_gpu = accelerator == "cpu" or (accelerator == "auto" and is_tiny)
-    present = {} if needs_no_gpu else count_devices()
+    present = {} if needs_no_gpu(config) else count_devices()
+    if present.get("cuda") == 0 and any(map(os.getenv, SLURM_GPUS)):
+        cause = next(iter(_unusable_gpus().values()), "this build of torch sees none.")
+        raise InputError(f"Slurm gave this job a GPU, which cannot be used: {cause}")
     if accelerator == "auto":
         # Small runs can share a CUDA device. On a Mac, one to a core is the faster way.
         kinds = ["cuda"] if is_small(config) else ["cuda", "mps"]
@@ -113,22 +124,12 @@ def resolve_hardware(config: Config) -> Hardware:
     return Hardware(accelerator, count)
 
 
-def is_small(config: Config) -> bool:
-    """Return whether a run would leave a GPU mostly idle. A user's model is taken to be large."""
-    model, batch = config.model, config.trainer.batch_size or 0
-    if isinstance(model, Transformer | Lstm):
-        assert isinstance(config.dataset, TextData)
-        width = model.width if isinstance(model, Transformer) else model.units
-        return model.layers * width**2 * batch * config.dataset.window <= SMALL_TEXT_WORK
-    return not isinstance(model, Custom) and model.name in SMALL_MODELS and batch <= SMALL_BATCH
-
-
 def with_precision(config: Config, hardware: Hardware) -> Config:
     """Settle `trainer.precision=auto`: TF32 on a card that has it, as in a plain script."""
     if config.trainer.precision != "auto":
         return config
     uses_cuda = hardware.accelerator == "cuda" and not isinstance(config.dataset, TableData)
-    has_tf32 = uses_cuda and torch.cuda.get_device_capability(0) >= (8, 0)
+    has_tf32 = uses_cuda and torch.cuda.get_device_capability(gpu_number(0)) >= (8, 0)
     return config.with_keys({"trainer.precision": "tf32" if has_tf32 else "fp32"})
 
 
@@ -151,7 +152,8 @@ def _keep_kernels_for(task: str) -> None:
 def prepare_process() -> None:
     """Tune torch and malloc. Call it before any tensor work, so threads inherit the settings."""
     torch.set_flush_denormal(True)  # denormals make an LSTM several times slower on a CPU
-    torch.backends.cudnn.benchmark = True
+    # With kernels that are chosen by timing, or that add in any order, a resumed run would differ.
+    torch.backends.cudnn.deterministic = True
     if platform.libc_ver()[0] == "glibc":
         # By default malloc returns a step's activations to the system, and faults them in again.
         for option, size in MALLOC_OPTIONS.items():

@@ -32,7 +32,7 @@ class Executor:
         for job in jobs:
             job.definitions.update(notebook.defined)
             self.waiting.append(job)
-            self.numbers[job] = len(self.numbers) + 1
+            self.numbers.setdefault(job, len(self.numbers) + 1)
 
     def withdraw(self, jobs: Iterable[Job]) -> set[Job]:
         """Take back those of some jobs that have not started, and return them."""

@@ -12,8 +12,9 @@ import torch
 
 from bsbench import interrupts, progress
 from bsbench.config.schema import Job
+from bsbench.config.size import is_small
 from bsbench.errors import Failure, cause_of_death
-from bsbench.launch.devices import count_devices, is_small, resolve_hardware
+from bsbench.launch.devices import count_devices, gpu_number, resolve_hardware
 from bsbench.launch.executor import Executor
 from bsbench.launch.worker import Ended, Setting, serve
 from bsbench.processes import command_environment, server_context, without_main_module
@@ -140,7 +141,7 @@ class Pool(Executor):
         environment = command_environment().copy()
         environment.pop("OMP_NUM_THREADS", None)
         visible = environment.get("CUDA_VISIBLE_DEVICES")
-        names = [visible.split(",")[gpu] if visible else str(gpu) for gpu in gpus]
+        names = [visible.split(",")[n] if visible else str(n) for n in map(gpu_number, gpus)]
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(names)
         server = server_context()
         ours, theirs = server.Pipe()

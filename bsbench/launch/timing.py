@@ -5,11 +5,12 @@ import time
 from contextlib import closing
 
 from bsbench import interrupts
-from bsbench.config.schema import Config, Custom
+from bsbench.config.schema import Config
 from bsbench.launch.devices import prepare_run, resolve_hardware
 from bsbench.tasks import make_task
 from bsbench.training import optimizer_spec
 from bsbench.training.methods import Method, build_method
+from bsbench.training.placing import suits_graphs
 from bsbench.training.world import World
 
 ROUNDS = 7  # after one more, to warm up
@@ -18,9 +19,9 @@ STEPS_PER_ROUND = 10  # enough for the work that some optimizers do only every f
 
 def time_optimizers(configs: dict[str, Config]) -> dict[str, list[float]]:
     """Return each one's seconds per epoch of gradients, for several rounds taken in turns."""
-    # A user's optimizer gets the usual memory layout, so with one of those everybody gets that.
-    shared = max(configs.values(), key=lambda config: isinstance(config.optimizer, Custom))
-    world = World(resolve_hardware(shared).device(0))
+    # If one of them cannot have its passes replayed from a graph, then none may.
+    world = World(resolve_hardware(next(iter(configs.values()))).device(0))
+    shared = min(configs.values(), key=lambda config: suits_graphs(config, world))
     prepare_run(shared, world.device)
     with closing(make_task(shared, world.device)) as task:
         methods = {

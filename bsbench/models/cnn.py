@@ -12,7 +12,7 @@ def cnn(image_shape: tuple[int, ...], classes: int, filters: int) -> nn.Module:
         nn.Conv2d(channels, filters, KERNEL),
         # Pooling commutes with ReLU, and pooling first leaves ReLU a quarter of the work.
         nn.MaxPool2d(2),
+        nn.Flatten(),  # before ReLU, whose gradient is slow between two memory layouts
         nn.ReLU(),
-        nn.Flatten(),
         nn.Linear(filters * pooled_pixels, classes),
     )

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -55,7 +54,9 @@ class MatrixSplit(Combined):
         for_matrices: Callable[[list[Tensor]], Optimizer],
         for_rest: Callable[[Optimizer], Optimizer | None],
     ) -> None:
-        self.pairs = [(weight, nn.Parameter(_as_matrix(weight.detach()))) for weight in hidden]
+        self.pairs = [
+            (weight, nn.Parameter(weight.detach().view(len(weight), -1))) for weight in hidden
+        ]
         first = for_matrices([matrix for _, matrix in self.pairs])
         super().__init__([part for part in (first, for_rest(first)) if part is not None])
 
@@ -70,17 +71,7 @@ class MatrixSplit(Combined):
 
     def _link_gradients(self) -> None:
         for weight, matrix in self.pairs:
-            gradient = weight.grad
-            if gradient is not None and gradient.stride() != weight.stride():
-                gradient = torch.empty_like(weight).copy_(gradient)
-            matrix.grad = None if gradient is None else _as_matrix(gradient)
-
-
-def _as_matrix(tensor: Tensor) -> Tensor:
-    """Return a matrix view of a weight. Its columns follow memory order, as in channels last."""
-    if tensor.ndim == 4 and not tensor.is_contiguous():
-        tensor = tensor.permute(0, 2, 3, 1)
-    return tensor if tensor.ndim == 2 else tensor.view(len(tensor), -1)
+            matrix.grad = None if weight.grad is None else weight.grad.reshape(matrix.shape)
 
 
 def parts_of(optimizer: Any) -> list[Any]:

@@ -48,6 +48,9 @@ class ComparisonRun(BaseModel):
     def entry(self) -> tuple[str, str]:
         return self.task, self.optimizer
 
+    def is_of_search(self, other: ComparisonRun) -> bool:
+        return (self.entry, self.search) == (other.entry, other.search)
+
     @property
     def is_fatal(self) -> bool:
         """Return whether it ends its optimizer's runs. A trial's crash is only the worst score."""

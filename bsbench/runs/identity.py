@@ -6,7 +6,17 @@ import re
 from typing import Any
 
 from bsbench.config.roles import Settings, deciding_settings, default_of, role_of
-from bsbench.config.schema import BsadamConfig, CgConfig, Config, Job, Lstm, Role, TableData
+from bsbench.config.schema import (
+    BsadamConfig,
+    CgConfig,
+    Cnn,
+    Config,
+    DeepCnn,
+    Job,
+    Lstm,
+    Role,
+    TableData,
+)
 
 # Raise a part's number with any change to it that changes results, even in the last digit.
 # Only the runs that use that part are then new runs.
@@ -20,6 +30,7 @@ REVISIONS = {
     "range_test": 3,
     "conjugate_gradient": 1,
     "closure": 2,
+    "muon_convolutions": 2,
     "marked_groups": 2,
 }
 
@@ -36,6 +47,7 @@ FACTS = {
             "block_revision",
             "closure_revision",
             "marked_groups_revision",
+            "muon_convolutions_revision",
         ],
         Role.METHOD,
     ),
@@ -57,6 +69,8 @@ def revisions(job: Job, accelerator: str | None) -> dict[str, int]:
         "bsadam": isinstance(config.optimizer, BsadamConfig) or config.range_test is not None,
         "range_test": config.range_test is not None,
         "conjugate_gradient": isinstance(config.optimizer, CgConfig),
+        "muon_convolutions": config.optimizer.name == "muon"
+        and isinstance(config.model, Cnn | DeepCnn),
         "closure": getattr(config.optimizer, "closure", False),
     }
     used = {f"{part}_revision": REVISIONS[part] for part in uses if uses[part]}

@@ -104,6 +104,15 @@ def lift_metrics(metrics: Columns, summary: Summary, config: Stored) -> Columns:
     return metrics | {"step": [epoch * per_epoch for epoch in metrics["epoch"]]}
 
 
+def lift_optimizer(saved: Stored) -> Stored:
+    """Give the usual layout to the state of convolutions, whose weights had their channels last."""
+    for state in saved.get("state", {}).values():
+        for name, value in state.items() if isinstance(state, dict) else ():
+            if getattr(value, "ndim", 0) == 4 and not value.is_sparse:
+                state[name] = value.contiguous()
+    return saved
+
+
 def lift_checkpoint(saved: Stored, steps_per_epoch: int) -> Stored:
     """Add the position within an epoch. Format 1 saved only between epochs."""
     if "step" in saved:

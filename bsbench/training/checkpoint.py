@@ -10,6 +10,7 @@ import torch
 
 from bsbench.errors import RunError
 from bsbench.progress import note
+from bsbench.runs.migrate import lift_optimizer
 
 State = dict[str, Any]
 
@@ -49,4 +50,4 @@ def load_state(path: Path, discard_damaged: bool = False, is_users: bool = False
 def restore_optimizer(optimizer: torch.optim.Optimizer, saved: State) -> None:
     """Load an optimizer's state without casting its tensors to the type of the weights."""
     with torch.optim.preserve_state_dtype_on_load():
-        optimizer.load_state_dict(saved)
+        optimizer.load_state_dict(lift_optimizer(saved))

@@ -61,6 +61,7 @@ class MinibatchMethod:
         steps_per_epoch = objective.train_split.batch_count(objective.batch_size)
         self.budget = Budget.of(config.trainer, steps_per_epoch)
         spec = optimizer_spec(config)
+        objective.keeps_sparse = "optimizer" in config.custom_sections
         self.optimizer = spec.build(objective.parameters, self.budget)
         self.scheduler = build_scheduler(config, self.optimizer, self.budget)
         self.stepper = Stepper(objective, self.optimizer, spec)

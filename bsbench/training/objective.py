@@ -12,7 +12,6 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from bsbench import interrupts
-from bsbench.config.schema import Custom
 from bsbench.errors import InputError
 from bsbench.seeds import CPU, aside, derive_seed, random_state, restore_random_state, seed_all
 from bsbench.tasks.base import Batch, Model, Piece, Shard, Split, Sums, Task, count_key
@@ -41,7 +40,7 @@ class Objective:
         self.batch_size = self.trainer.batch_size or self.train_split.size
         self.shard = Shard(world.rank, world.size, self.trainer.accumulate)
         self.carried: dict[int, Any] = {}  # per piece, such as an LSTM's state
-        self.keeps_sparse = isinstance(config.optimizer, Custom) and not config.range_test
+        self.keeps_sparse = False  # whether the optimizer gets sparse gradients as they are
 
         seed_all(derive_seed(seed, "weights"), world.device)
         self.model = placed(task.model(seed), task, world)

@@ -12,20 +12,23 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bsbench.config.schema import Config, Custom, CustomOptimizer
 from bsbench.custom.optimizer import Signature
+from bsbench.progress import warn
 from bsbench.tasks.base import Batch, Task
+from bsbench.training.dense import gains_from_onednn, use_onednn
 from bsbench.training.world import World
 
 
 def placed(model: nn.Module, task: Task, world: World) -> nn.Module:
+    """Move a model to its device. Its weights keep the usual layout, for every optimizer."""
     config, is_cuda = task.config, world.device.type == "cuda"
     if world.size > 1 and is_cuda and config.trainer.sync_batch_norm:
         model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
     model.to(world.device)
-    # Channels last is faster, but other people's code takes views that need the usual layout.
-    is_ours = not any(isinstance(s, Custom) for s in (config.task, config.model, config.optimizer))
+    if world.device.type == "cpu" and gains_from_onednn() and not config.trainer.compile:
+        use_onednn(model)
     for module in model.modules():
-        if isinstance(module, nn.Conv2d) and is_ours:
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if isinstance(module, nn.RNNBase) and config.trainer.compile and world.is_leader:
+            warn("trainer.compile does not speed up recurrent layers, which torch cannot compile.")
         if isinstance(module, nn.RNNBase) and is_cuda and config.trainer.precision == "bf16":
             module.forward = partial(_in_full_precision, module.forward)  # type: ignore[method-assign]
     return model

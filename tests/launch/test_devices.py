@@ -1,6 +1,7 @@
 """The CUDA and mps paths, as far as they can be followed without such a device."""
 
 import warnings
+from contextlib import nullcontext
 from functools import partial
 from unittest.mock import Mock
 
@@ -10,6 +11,7 @@ from support import BOUNDS, config_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from bsbench.errors import InputError
 from bsbench.launch import devices
 from bsbench.launch.devices import (
     Hardware,
@@ -126,24 +128,31 @@ def old_driver():
 
 
 @pytest.mark.parametrize(
-    "available, card, reason",
+    "available, cards, reason",
     [
-        (old_driver, (8, 0), "driver on your system is too old"),
-        (lambda: True, (6, 1), "no kernels for compute capability 6.1"),
-        (lambda: True, (8, 9), None),
-        (lambda: True, (13, 0), None),
+        (old_driver, [(8, 0)], "driver on your system is too old"),
+        (lambda: True, [(6, 1)], "no kernels for compute capability 6.1"),
+        (lambda: True, [(6, 1), (8, 0)], "GPU 0 cannot be used"),
+        (lambda: True, [(8, 9)], None),
+        (lambda: True, [(13, 0)], None),
     ],
 )
-def test_an_unusable_gpu_leaves_the_cpu_and_says_why(monkeypatch, capfd, available, card, reason):
+def test_an_unusable_gpu_is_passed_over_or_stops_a_slurm_job(
+    monkeypatch, capfd, available, cards, reason
+):
     monkeypatch.setattr(devices, "count_devices", count_devices.__wrapped__)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(devices, "_unusable_gpus", devices._unusable_gpus.__wrapped__)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(cards))
     monkeypatch.setattr(torch.cuda, "is_available", available)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", cards.__getitem__)
     monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_80", "sm_120", "compute_120"])
-    assert resolve_hardware(config_of("model=resnet34")).accelerator == (
-        "cpu" if reason else "cuda"
-    )
+    config, has_none = config_of("model=resnet34"), reason and len(cards) == 1
+    device = "cpu" if has_none else f"cuda:{len(cards) - 1}"
+    assert str(resolve_hardware(config).device(0)) == device
     assert (reason or "") in capfd.readouterr().err
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    with pytest.raises(InputError, match=reason) if has_none else nullcontext():
+        resolve_hardware(config)
 
 
 def test_the_precision_is_named_truly_and_leaves_an_optimizer_s_products_alone(monkeypatch):

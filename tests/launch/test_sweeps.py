@@ -9,7 +9,9 @@ import pytest
 import torch
 from support import alive, assert_same_run, jobs_of, runs_in, wait_until
 
+from bsbench.errors import Failure
 from bsbench.launch import cluster, devices, job, pool
+from bsbench.runs.outcome import Outcome
 
 ENDLESS = "optimizer=adam trainer.epochs=100000"
 TWO_WORKERS = "hydra/launcher=joblib hydra.launcher.n_jobs=2"
@@ -103,7 +105,7 @@ def test_slurm_jobs_ask_for_what_they_use_in_arrays_of_a_legal_size(monkeypatch)
     monkeypatch.setattr(cluster, "MAX_ARRAY", 2)
     monkeypatch.setattr("submitit.AutoExecutor", submitit := Mock())
     submitit.return_value.submit_array.side_effect = lambda calls: [Mock() for _ in calls]
-    jobs = jobs_of("dataset=digits,iris seed=0,1,2 trainer.devices=2 hydra/launcher=slurm")
+    jobs = jobs_of("dataset=cifar10,digits seed=0,1,2 trainer.devices=2 hydra/launcher=slurm")
     slurm = cluster.Cluster("slurm", Path())
     slurm.submit(jobs)
     while slurm.waiting:
@@ -111,7 +113,7 @@ def test_slurm_jobs_ask_for_what_they_use_in_arrays_of_a_legal_size(monkeypatch)
     asked = [call.kwargs for call in submitit.return_value.update_parameters.call_args_list]
     assert [(a.get("gpus_per_node"), a["cpus_per_task"], a["mem_gb"]) for a in asked] == [
         *[(2, 8, 32)] * 2,
-        *[(None, 4, 16)] * 2,
+        *[(None, 8, 32)] * 2,
     ]
     assert len(slurm.submitted) == 6
 
@@ -163,3 +165,22 @@ def test_preempted_job_is_requeued_and_resumes(bench):
     assert process.returncode == 0 and "1 finished" in out, err
     assert "requeu" in "".join(log.read_text() for log in Path().rglob("*_log.out")).lower()
     assert runs_in()[0].metrics.epoch.tolist() == list(range(1, 1501))
+
+
+def test_a_comparison_on_a_cluster_takes_one_job_for_each_search(bench):
+    line = "compare optimizer=sgd,adamw dataset=digits trainer.steps=5 compare.seeds=1"
+    line += " compare.trials=4 compare.speedup=false"
+    result = bench(f"{line} hydra/launcher=submitit_local output_dir=cluster")
+    assert result.status == 0, result.err
+    assert len(list(Path("cluster").rglob("*_result.pkl"))) == 2 < len(runs_in("cluster/trials"))
+    bench(f"{line} hydra/launcher=basic output_dir=here")
+    for name in "comparison.csv", "choices.csv":
+        assert Path("cluster/report", name).read_text() == Path("here/report", name).read_text()
+
+
+def test_a_run_that_stays_busy_is_not_asked_for_without_end(bench, monkeypatch):
+    busy = Mock(return_value=Outcome("busy", "gone", failure=Failure("busy", "It is taken.")))
+    monkeypatch.setattr("bsbench.launch.executor.run_job", busy)
+    line = "optimizer=sgd,adamw dataset=digits compare.seeds=1 compare.trials=0"
+    result = bench(f"compare {line} hydra/launcher=basic")
+    assert result.status == 1 and "It is taken." in result.out and busy.call_count == 10
