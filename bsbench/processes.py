@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import forkserver
 from multiprocessing.context import ForkServerContext
 from types import ModuleType
 
@@ -43,6 +44,12 @@ def server_context() -> ForkServerContext:
     # torch's optimizers import its compiler at their first step, which takes a second or two.
     server.set_forkserver_preload(["bsbench.launch.worker", "torch._dynamo"])
     return server
+
+
+def start_server() -> None:
+    """Have the server start its imports now, while this process makes its own."""
+    server_context()
+    forkserver.ensure_running()
 
 
 @per_command

@@ -72,6 +72,8 @@ class Pool(Executor):
             for worker in busy:
                 has_news = worker.connection in ready or not worker.process.is_alive()
                 if has_news and (ended := self._listen_to(worker)):
+                    if ended[1].ok:  # or the caller may want to take some jobs back
+                        self._hand_out()  # so that the worker does not wait for the caller
                     yield ended
 
     def _listen_to(self, worker: Worker) -> tuple[Job, Outcome] | None:

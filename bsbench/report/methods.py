@@ -148,10 +148,11 @@ def _shared_schedule(task: ComparedTask) -> str:
 
 def _particulars(task: ComparedTask) -> Iterator[str]:
     """Yield a sentence for each optimizer that was treated unlike the others."""
+    shared = _shared_schedule(task)
     for name, optimizer in task.record.optimizers.items():
         if optimizer.description:
             yield optimizer.description
-        is_unlike = _schedule(task, name) not in ("", _shared_schedule(task))
+        is_unlike = _schedule(task, name) not in ("", shared)
         if is_unlike and not task.row(name).error:
             yield f"{name} kept its own schedule, or had none by design."
         if any("range_test_steps" in summary for summary in task.row(name).runs.summary):

@@ -1,7 +1,6 @@
 """`bsbench report`: from a folder of runs to the report's files."""
 
 import base64
-import io
 import itertools
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
@@ -17,10 +16,11 @@ from bsbench.report.comparison import compared_tasks
 from bsbench.report.comparison_tables import choices_csv, comparison_csv, comparison_sections
 from bsbench.report.edits import edit_tables
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, latex_text, markdown_text
+from bsbench.report.images import draw_all
 from bsbench.report.methods import provenance
 from bsbench.report.names import REGISTER, Names
-from bsbench.report.sections import Plot, Section
-from bsbench.report.style import palette, styled
+from bsbench.report.sections import Section
+from bsbench.report.style import palette
 from bsbench.report.sweep import analyse
 from bsbench.report.sweep_tables import (
     range_test_sections,
@@ -143,27 +143,16 @@ def _draw(sections: Sequence[Section], problems: Problems) -> tuple[Files, list[
     ranked = [(rank, plot) for section in sections for rank, plot in enumerate(section.plots)]
     plots = [plot for _, plot in sorted(ranked, key=lambda pair: pair[0])]
     files: Files = {}
-    with styled():
-        for plot in plots[:MAX_FIGURES]:
-            try:
-                files |= _images(plot)
-            except (OSError, ValueError, LookupError, AttributeError) as error:
-                problems.append([f"figure {plot.name}", "damaged", f"not drawn: {error}"])
+    for plot, drawn in zip(plots, draw_all(plots[:MAX_FIGURES]), strict=False):
+        if isinstance(drawn, str):
+            problems.append([f"figure {plot.name}", "damaged", f"not drawn: {drawn}"])
+        else:
+            files |= drawn
     if len(plots) <= MAX_FIGURES:
         return files, []
     remark = f"{MAX_FIGURES} of {len(plots)} figures are drawn. Report on a subfolder for the rest."
     note(remark)
     return files, [remark]
-
-
-def _images(plot: Plot) -> Files:
-    figure, files = plot.draw(), {}
-    for kind, metadata in ("png", {}), ("pdf", {"CreationDate": None}):
-        image = io.BytesIO()
-        figure.savefig(image, format=kind, dpi=150, metadata=metadata)
-        figure.set_layout_engine("none")  # laying it out once is enough
-        files[f"figures/{plot.name}.{kind}"] = image.getvalue()
-    return files
 
 
 def _render(

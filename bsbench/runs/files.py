@@ -21,7 +21,8 @@ def write_atomically(path: Path, content: bytes | memoryview | str) -> None:
             with partial.open("wb") as file:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
-                os.fsync(file.fileno())
+                if len(content):  # a crash cannot spoil an empty file
+                    os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

@@ -20,6 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bsbench.config.roles import Settings, deciding_settings, role_of
@@ -155,7 +156,8 @@ def _row(name: str, run: StoredRun, codes: dict[tuple, str]) -> dict[str, Any]:
         metric = summary["metric"]
         if not {f"val_{metric}", f"test_{metric}", "train_loss"} & run.metrics.keys():
             raise ValueError(f"metrics.csv has no {metric}")
-        log = pd.DataFrame(run.metrics, index=run.metrics[axis_of(settings)])
+        values = np.transpose(list(run.metrics.values()))  # which is quicker than by column
+        log = pd.DataFrame(values, run.metrics[axis_of(settings)], list(run.metrics))
     if run.networks:
         folds = pd.DataFrame(run.networks).set_index(["simulation", "fold"])
     return {

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import DataLoader, Subset, TensorDataset, default_collate, get_worker_info
 
 from bsbench.processes import leave_stopping_to_parent, server_context, without_main_module
 from bsbench.progress import note
@@ -63,7 +63,10 @@ class Fetcher:
     collate: Callable[[list], Any]
 
     def __getitem__(self, request: Request) -> Batch:
-        pieces = []
+        dataset, pieces = self.datasets[request.dataset], []
+        if self.collate is default_collate and _is_tensors(dataset):  # which is far quicker whole
+            pieces = [Piece(_rows(dataset, indices), n) for indices, n in request.batch.pieces]
+            return request.batch._replace(pieces=pieces)
         with nullcontext() if get_worker_info() else aside(0):
             for indices, count in request.batch.pieces:
                 examples = self.examples(request.dataset, indices, request.seed)
@@ -76,6 +79,21 @@ class Fetcher:
             seed_all(derive_seed(seed, index))
             examples.append(self.datasets[dataset][index])
         return examples
+
+
+def _is_tensors(dataset: Any) -> bool:
+    if type(dataset) is Subset:
+        return _is_tensors(dataset.dataset)
+    return type(dataset) is TensorDataset and all(
+        t.layout == torch.strided for t in dataset.tensors
+    )
+
+
+def _rows(dataset: Any, indices: list[int]) -> list[torch.Tensor]:
+    if type(dataset) is Subset:
+        return _rows(dataset.dataset, [int(dataset.indices[index]) for index in indices])
+    rows = torch.tensor(indices)
+    return [tensor[rows].contiguous() for tensor in dataset.tensors]
 
 
 @dataclass(eq=False)

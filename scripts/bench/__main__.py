@@ -11,6 +11,7 @@ from .epochs import malloc_rows, mnist_rows, ptb_rows, resnet_rows
 from .gpu import gpu_lstm_rows, gpu_resnet_rows
 from .steps import step_rows
 from .study import study_rows
+from .suite import suite_rows
 from .timing import Comparison
 
 SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
@@ -19,6 +20,7 @@ SUITES: dict[str, Callable[[], Iterator[Comparison]]] = {
     "table": table_rows,
     "compare": compare_rows,
     "mnist": mnist_rows,
+    "suite": suite_rows,
     "resnet": resnet_rows,
     "step": partial(step_rows, "cpu"),
     "ptb": ptb_rows,

@@ -80,16 +80,17 @@ def _whole_run(job: Job) -> Work:
     return work
 
 
-def training_pass(config: Any) -> Work:
+def training_pass(config: Any, steps: int | None = None) -> Work:
+    """Return work that takes so many steps, or by default an epoch."""
     prepare_process()
     world = World(resolve_hardware(config).device(0))
     prepare_run(config, world.device)
     method = build_method(make_task(config, world.device), config, config.seed, world)
-    numbers = itertools.count()
+    numbers, count = itertools.count(), steps or method.budget.steps_per_epoch
 
     def work() -> int:
-        for number in itertools.islice(numbers, method.budget.steps_per_epoch):
+        for number in itertools.islice(numbers, count):
             method.step(number)
-        return method.budget.steps_per_epoch
+        return count
 
     return work

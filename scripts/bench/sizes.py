@@ -63,6 +63,10 @@ def main() -> None:
             measure(what, f"{line} trainer.batch_size=1024", scratch)
         copy_as_seeds(next(scratch.glob("digits/digits*")), scratch / "many", 1000)
         measure("A report on 1,000 runs in 50 tables", "report many", scratch)
+        eight = "optimizer=bsadam,sgdm,nesterov,adagrad,rmsprop,adam,amsgrad,adamw"
+        line = f"compare {eight} trainer.batch_size=16,32 trainer.steps=10 output_dir=compared"
+        measure("A comparison of eight optimizers on four tasks, in 2,500 tiny runs", line, scratch)
+        measure("Its report alone", "report compared", scratch)
 
 
 if __name__ == "__main__":

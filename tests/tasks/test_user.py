@@ -6,9 +6,11 @@ import pandas as pd
 import pytest
 import torch
 from support import assert_same_run, dark_and_light, runs_in, task_of
+from torch.utils.data import TensorDataset, default_collate, random_split
 
 import bsbench
-from bsbench.tasks.base import Shard
+from bsbench.tasks.base import Batch, Piece, Shard
+from bsbench.tasks.streaming import Fetcher, Request
 
 MINE = """
 import os, random, time, numpy, torch, torchvision
@@ -261,3 +263,13 @@ def test_an_error_in_the_users_code_keeps_its_traceback(bench, write_code, broke
     write_code(mine="\n".join(lines))
     result = bench(f"train task=mine.Line optimizer=sgd {SHORT}")
     assert result.status == 1 and f'mine.py", line {line}' in result.err
+
+
+def test_tensors_are_fetched_whole_as_torch_would_collate_them():
+    whole = TensorDataset(torch.randn(4, 30).T, torch.arange(30))
+    for dataset in whole, random_split(whole, [20, 10])[0]:
+        request = Request("train", 0, Batch([Piece([7, 2, 19], 3)], 3, 1))
+        [(batch, _)] = Fetcher({"train": dataset}, default_collate)[request].pieces
+        expected = default_collate([dataset[index] for index in (7, 2, 19)])
+        assert type(batch) is type(expected)
+        torch.testing.assert_close(batch, expected, rtol=0, atol=0, check_stride=True)
