@@ -8,11 +8,12 @@ from support import ROOT
 # Each may import those before it.
 LAYERS = [
     *(
+        "bracket",
         "errors",
         "caches",
         "interrupts",
-        "processes",
         "progress",
+        "processes",
         "watchdog",
         "seeds",
         "optim",
@@ -41,7 +42,7 @@ WITH_TORCH = {
     *(f"bsbench.{name}" for name in ("seeds", "optim", "models", "data", "custom")),
 }
 FORBIDDEN = {
-    "optim": {f"bsbench.{name}" for name in LAYERS if name != "optim"},
+    "optim": {f"bsbench.{name}" for name in LAYERS if name not in ("optim", "bracket")},
     "models": {f"bsbench.{name}" for name in LAYERS if name != "models"},
     "config": WITH_TORCH,
     "runs": WITH_TORCH,

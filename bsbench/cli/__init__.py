@@ -27,7 +27,7 @@ lazy from bsbench.config.validate import default_data_dir
 lazy from bsbench.data.catalog import READERS, read_source
 lazy from bsbench.launch.devices import torchrun_size
 lazy from bsbench.launch.ranks import follow_torchrun, leave_torchrun
-lazy from bsbench.processes import start_server
+lazy from bsbench.processes import server_context
 lazy from bsbench.report.write import write_report
 lazy from bsbench.runs.outcome import list_runs
 lazy from bsbench.training.users_optimizer import UsersSpec
@@ -138,7 +138,7 @@ def _compare(arguments: list[str]) -> int:
     add("-m", "--multirun", action="store_true", help=argparse.SUPPRESS)  # a habit from sweeps
     options = parser.parse_intermixed_args(arguments)
 
-    start_server()
+    server_context()  # so that the workers' imports and this process's go on side by side
     spec = parse_comparison(Composer(options.config_dir), options.overrides)
     result, verdict = run_comparison(spec)
     print(verdict)

@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import median
 
-from bsbench.comparison.search import RUNG, Result, choose, propose, walk
+from bsbench.bracket import Result, walk
+from bsbench.comparison.search import RUNG, choose, propose
 from bsbench.comparison.space import size_of, values_at
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.schema import Job
 from bsbench.report.speedup import HIGHEST_SHARE, LOWEST_SHARE, NEAR_SHARES
-from bsbench.runs.comparison import BRACKET, ComparisonRun, tuning_score
+from bsbench.runs.comparison import BRACKET, ComparisonRun, run_has_learnt, tuning_score
 
-LEARNT = 0.05  # a trial has learnt if its validation loss is this share below its first loss
 # The first seed walks this many rungs below and above its best, past any dip that chance has made.
 # The others start where it ended, so that it hardly matters where an optimizer's default lies.
 SCOUTING = (3, 2)
@@ -187,14 +187,11 @@ def _trial_seed(seed: int, number: int) -> int:
 
 
 def _rungs(task: TaskSpec, runs: Runs) -> dict[int, Result]:
-    results = {}
-    for run in runs:
-        if run.rung is not None:
-            summary = run.summary or {}
-            start = summary.get("start_loss") or 0.0
-            has_learnt = tuning_score(summary, "loss") < start - LEARNT * abs(start)
-            results[run.rung] = Result(_score(task, run), has_learnt)
-    return results
+    return {
+        run.rung: Result(_score(task, run), run_has_learnt(run.summary or {}))
+        for run in runs
+        if run.rung is not None
+    }
 
 
 def _with(runs: Runs, purpose: str) -> list[ComparisonRun]:

@@ -1,11 +1,10 @@
-"""The two stages of a search: a walk along a ladder of rates, and then a model of all settings.
+"""Search all settings together, with a model of the trials, once the rate has been bracketed.
 
-Both are functions of the trials so far, so a search resumes by being asked again.
+Every choice is a function of the trials so far, so a search resumes by being asked again.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,45 +12,11 @@ from scipy.spatial.distance import cdist
 from scipy.stats import norm, qmc, rankdata
 
 RUNG = 0.5  # decades between neighbours on the ladder of rates
-CLEARLY = 0.003  # of the best score: trials that all stall on one plateau differ by less
-FAR = 6  # rungs: a side that has brought nothing better over this distance has nothing better
-MAX_FAILURES, MAX_RUNGS = 13, 40  # after so many without any score, or in all, a walk gives up
 
 RATE_SCALE = 0.6  # decades over which scores are taken to be alike; other settings have 1
 NOISE = 0.1  # the variance of a trial, where that of all scores is about 1
 CANDIDATES = 512
 CLIFF_MARGIN = 0.2  # decades
-
-
-class Result(NamedTuple):
-    score: float  # lower is better; infinite if it diverged or crashed
-    has_learnt: bool = True
-
-
-class Walk(NamedTuple):
-    wanted: list[int]  # the rungs to try next
-    best: int | None = None  # once it is bracketed. With neither, the walk has given up.
-
-
-def walk(results: Mapping[int, Result], start: int, below: int = 1, above: int = 1) -> Walk:
-    """Go on until the best rung has worse ones on both sides, at least `below` and `above`."""
-    if not results:
-        return Walk([start - 1, start, start + 1])
-    best = min(results, key=lambda rung: (results[rung].score, abs(rung - start), rung))
-    score, has_learnt = results[best]
-    if math.isinf(score):
-        return Walk([min(results) - 1, min(results) - 2] if len(results) < MAX_FAILURES else [])
-    wanted = []
-    for side, needed in (-1, below), (1, above):
-        beyond = {side * (rung - best): each.score for rung, each in results.items()}
-        has_worse = any(s > score + CLEARLY * abs(score) for at, s in beyond.items() if at > 0)
-        # Among rates that are all too high to learn, chance makes one the best.
-        is_closed = has_worse and (has_learnt or side == 1)
-        if max(beyond) < (needed if is_closed else FAR):
-            wanted.append(best + side * (max(beyond) + 1))
-    if not wanted:
-        return Walk([], best)
-    return Walk(wanted if len(results) < MAX_RUNGS else [])
 
 
 def propose(

@@ -11,6 +11,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from bsbench.config.schema import Config, TableData
 from bsbench.config.size import is_small, needs_no_gpu
@@ -158,3 +159,11 @@ def prepare_process() -> None:
         # By default malloc returns a step's activations to the system, and faults them in again.
         for option, size in MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@lru_cache(maxsize=1)
+def use_threads(count: int) -> None:
+    """Limit torch, the other libraries that are loaded, and those that will be."""
+    os.environ["OMP_NUM_THREADS"] = str(count)
+    threadpool_limits(count)
+    torch.set_num_threads(count)

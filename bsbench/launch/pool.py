@@ -1,7 +1,7 @@
 """Run jobs in worker processes on this machine, and share its cores and GPUs among them."""
 
 import math
-import os
+import multiprocessing
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ from bsbench.config.size import is_small
 from bsbench.errors import Failure, cause_of_death
 from bsbench.launch.devices import count_devices, gpu_number, resolve_hardware
 from bsbench.launch.executor import Executor
-from bsbench.launch.worker import Ended, Setting, serve
-from bsbench.processes import command_environment, server_context, without_main_module
+from bsbench.launch.worker import Ended, serve
+from bsbench.processes import command_environment, start_process
 from bsbench.runs.outcome import Outcome
 
 SMALL_RUNS_PER_GPU = 4
@@ -140,18 +140,12 @@ class Pool(Executor):
         return chosen
 
     def _start(self, gpus: tuple[int, ...], code: frozenset[str]) -> Worker:
-        environment = command_environment().copy()
-        environment.pop("OMP_NUM_THREADS", None)
-        visible = environment.get("CUDA_VISIBLE_DEVICES")
+        visible = command_environment().get("CUDA_VISIBLE_DEVICES")
         names = [visible.split(",")[n] if visible else str(n) for n in map(gpu_number, gpus)]
-        environment["CUDA_VISIBLE_DEVICES"] = ",".join(names)
-        server = server_context()
-        ours, theirs = server.Pipe()
-        with theirs, Connection(os.dup(1)) as out, Connection(os.dup(2)) as err:
-            setting = Setting(environment, [out, err], self.threads, bool(gpus), progress.quiet)
-            process = server.Process(target=serve, args=(theirs, setting))
-            with without_main_module():
-                process.start()
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            orders = theirs, self.threads, bool(gpus)
+            process = start_process(serve, *orders, CUDA_VISIBLE_DEVICES=",".join(names))
         return Worker(process, ours, gpus, code)
 
     def _dismiss(self, worker: Worker) -> None:

@@ -1,12 +1,7 @@
-"""Running one piece of work in several processes: ones that we start, or torchrun's.
+"""Run one piece of work in several processes: ones that we start, or torchrun's."""
 
-A new rank imports this module first, and must deal with signals before torch's slow import.
-"""
-
-import multiprocessing
 import os
 import pickle
-import signal
 import socket
 import sys
 import tempfile
@@ -18,7 +13,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any, NoReturn
 
-lazy import torch
+import torch
 
 from bsbench import progress
 from bsbench.errors import (
@@ -29,9 +24,9 @@ from bsbench.errors import (
     cause_of_death,
     is_out_of_memory,
 )
-from bsbench.processes import leave_stopping_to_parent
-lazy from bsbench.launch.devices import prepare_process
-lazy from bsbench.training.world import World
+from bsbench.launch.devices import prepare_process, use_threads
+from bsbench.processes import start_process
+from bsbench.training.world import World
 
 type Work = Callable[[World], None]
 # A dead rank is noticed by whoever started it, so this only has to outlast the slowest live one.
@@ -40,19 +35,12 @@ TIMEOUT = timedelta(hours=6)
 
 def run_in_ranks(work: Work, devices: Sequence[torch.device]) -> None:
     """Start a process per device and wait. The first error in any of them is raised here."""
-    spawning = multiprocessing.get_context("spawn")
-    threads = max(torch.get_num_threads() // len(devices), 1)
+    threads, processes = max(torch.get_num_threads() // len(devices), 1), []
     with tempfile.TemporaryDirectory(prefix="bsbench-") as name:
         scratch = Path(name)
-        orders = work, devices, threads, progress.job_prefix, progress.quiet
-        (scratch / "orders").write_bytes(pickle.dumps(orders))
-        processes = [
-            spawning.Process(target=_rank_main, args=(rank, scratch))
-            for rank in range(len(devices))
-        ]
         try:
-            for process in processes:
-                process.start()
+            for rank in range(len(devices)):
+                processes.append(start_process(_rank_main, work, devices, rank, threads, scratch))
             while running := [p.sentinel for p in processes if p.exitcode is None]:
                 if any(process.exitcode for process in processes):
                     break
@@ -60,9 +48,8 @@ def run_in_ranks(work: Work, devices: Sequence[torch.device]) -> None:
             exit_codes = [process.exitcode for process in processes]
         finally:
             for process in processes:
-                if process.pid is not None:
-                    process.kill()
-                    process.join()
+                process.kill()
+                process.join()
         if any(exit_codes):
             raise _root_cause(exit_codes, scratch)
 
@@ -79,24 +66,18 @@ def _root_cause(exit_codes: list[int | None], scratch: Path) -> Exception:
     return error
 
 
-def _rank_main(rank: int, scratch: Path) -> None:
-    leave_stopping_to_parent()
-    for signum in signal.Signals:
-        if signum.name in ("SIGTERM", "SIGUSR2"):  # Slurm's; the parent decides what they mean
-            signal.signal(signum, signal.SIG_IGN)
+def _rank_main(
+    work: Work, devices: Sequence[torch.device], rank: int, threads: int, scratch: Path
+) -> None:
     # These ranks share a machine, so they have no reason to listen on the network.
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         os.environ.setdefault(variable, socket.if_nameindex()[0][1])
     _quieten_torch()
     try:
-        work, devices, threads, progress.job_prefix, progress.quiet = pickle.loads(
-            (scratch / "orders").read_bytes()
-        )
-        torch.set_num_threads(threads)
+        use_threads(threads)
         own_gpu = devices[0].type == "cuda" and len(set(devices)) == len(devices)
         store = torch.distributed.FileStore(str(scratch / "store"), len(devices))
-        with progress.outliving_pipes():
-            work(_join(devices[rank], own_gpu, store=store, rank=rank, world_size=len(devices)))
+        work(_join(devices[rank], own_gpu, store=store, rank=rank, world_size=len(devices)))
         torch.distributed.barrier()
     except Exception as error:
         _report(error, rank, scratch)

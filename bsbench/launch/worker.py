@@ -13,25 +13,15 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import torch
-from threadpoolctl import threadpool_limits
 
 from bsbench import progress
 from bsbench.config.schema import Job
 from bsbench.custom import notebook
+from bsbench.launch.devices import use_threads
 from bsbench.launch.identify import load_code_and_data
 from bsbench.launch.job import run_job
 from bsbench.processes import leave_stopping_to_parent
 from bsbench.runs.outcome import Outcome
-
-
-class Setting(NamedTuple):
-    """What a worker takes from the command, and would not get from the server that starts it."""
-
-    environment: dict[str, str]
-    streams: list[Connection]  # stdout and stderr
-    threads: int
-    has_gpu: bool
-    quiet: bool
 
 
 class Ended(NamedTuple):
@@ -42,31 +32,25 @@ class Ended(NamedTuple):
     is_spent: bool = False  # whether the worker is unfit for another job
 
 
-def serve(connection: Connection, setting: Setting) -> None:
-    leave_stopping_to_parent()
-    os.environ.clear()
-    os.environ |= setting.environment
-    for number, stream in enumerate(setting.streams, start=1):
-        os.dup2(stream.fileno(), number)
-    progress.quiet = setting.quiet
-    with progress.outliving_pipes(), suppress(EOFError):
+def serve(connection: Connection, threads: int, has_gpu: bool) -> None:
+    with suppress(EOFError):
         while True:
             job, progress.job_prefix = connection.recv()
             is_users = bool(job.users_code)
-            ended = _run_in_a_copy(job, connection, setting) if is_users else None
+            ended = _run_in_a_copy(job, connection, threads, has_gpu) if is_users else None
             if ended is None:
-                _use_threads(setting.threads)
+                use_threads(threads)
                 outcome = run_job(job, connection.send)
                 # After some errors, such as an illegal access, a process can never use CUDA again.
-                has_lost_gpu = setting.has_gpu and outcome.status == "failed"
+                has_lost_gpu = has_gpu and outcome.status == "failed"
                 ended = Ended(outcome, is_spent=is_users or has_lost_gpu)
             sys.stdout.flush()
             connection.send(ended)
 
 
-def _run_in_a_copy(job: Job, connection: Connection, setting: Setting) -> Ended | None:
+def _run_in_a_copy(job: Job, connection: Connection, threads: int, has_gpu: bool) -> Ended | None:
     """Return None if loading the user's code has made this process unfit to be copied."""
-    _use_threads(1)  # a copy would wait for ever on threads that it does not have
+    use_threads(1)  # a copy would wait for ever on threads that it does not have
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # which finds a GPU without starting CUDA
     notebook.defined.update(job.definitions)
     with suppress(Exception):  # the run meets the same error, and reports it
@@ -76,8 +60,8 @@ def _run_in_a_copy(job: Job, connection: Connection, setting: Setting) -> Ended 
 
     def run() -> None:
         leave_stopping_to_parent()
-        _use_threads(setting.threads)
-        outcome = run_job(job, connection.send) if not setting.has_gpu or _has_gpu() else None
+        use_threads(threads)
+        outcome = run_job(job, connection.send) if not has_gpu or _can_use_gpu() else None
         sys.stdout.flush()
         theirs.send(outcome and Ended(outcome))
         os._exit(0)  # without waiting for any thread that the user's code has left
@@ -95,16 +79,9 @@ def _run_in_a_copy(job: Job, connection: Connection, setting: Setting) -> Ended 
         return Ended(None, copy.exitcode)
 
 
-def _has_gpu() -> bool:
+def _can_use_gpu() -> bool:
     try:
         torch.zeros(1, device=torch.accelerator.current_accelerator())
     except RuntimeError:  # the process that this is a copy of had started it
         return False
     return True
-
-
-def _use_threads(count: int) -> None:
-    if os.environ.get("OMP_NUM_THREADS") != str(count):
-        os.environ["OMP_NUM_THREADS"] = str(count)
-        threadpool_limits(count)
-        torch.set_num_threads(count)

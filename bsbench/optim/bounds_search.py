@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, random_split
 
+from bsbench.bracket import LEARNT, Result, has_learnt, walk
 from bsbench.optim.bsadam import Bsadam
 from bsbench.optim.range_curve import (
     BOUND_RATIO,
@@ -34,9 +35,9 @@ PROBE_STEPS_PER_TRIAL_STEP = 6
 MIN_TRIAL_STEPS = 20
 OPENING = 1 / 8  # the share of a trial's steps that follows the real run's schedule
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
-LEARNT = 0.02  # a trial has learnt if it lowered the loss by this share
 MEMORISED = 0.001  # a training loss below this share of the start means memorised data
 LEVEL = 0.01  # neighbouring trials whose training losses differ by less are on one plateau
+LEVEL_WITH_START = 0.1  # among trials that learn nothing, only a loss this much higher is worse
 TIE = 0.001  # losses tie within this share of their fall, times the run's length in trials
 MAX_LENGTHS = 25  # for ties, a run counts as at most this many trials long
 # A run as long as n trials gets the best trial's rate times RATE_SCALE / n^LENGTH_EXPONENT, as
@@ -91,8 +92,8 @@ class RangeTest:
             message += f", but for a little at {best.max_lr:g}, on the edge of blowing up"
         raise NoBoundsError("no_learning", message)
 
-    def has_learnt(self, trial: Trial, share: float = LEARNT) -> bool:
-        return trial.train_loss < self.start_loss - share * abs(self.start_loss)
+    def has_learnt(self, trial: Trial) -> bool:
+        return has_learnt(trial.train_loss, self.start_loss)
 
 
 def range_test(
@@ -266,9 +267,10 @@ class _Ladder:
         )
         if self._is_sound(candidate) or catches_up:
             return candidate
-        # Only a narrow range of rates works. Risk the best trial only if it learnt well.
-        learnt_well = self.found.has_learnt(self.trials[best], share=0.5)
-        return self.trials[best] if learnt_well or not next_fails else None
+        # Only a narrow range of rates works. Risk the best trial only if it halved the loss.
+        start = self.found.start_loss
+        is_worth_it = self.trials[best].train_loss < start - abs(start) / 2
+        return self.trials[best] if is_worth_it or not next_fails else None
 
     @property
     def _safe_powers(self) -> list[int]:
@@ -297,29 +299,35 @@ class _Ladder:
     def _least_loss(self) -> float:
         return min(self.trials[power].held_out_loss for power in self._eligible)
 
-    def _ties(self) -> list[int]:
-        """Return the powers of the eligible trials whose held-out loss ties with the lowest."""
-        if not self._eligible:
-            return []
-        fall = abs(self.found.start_loss - self._least_loss)
-        limit = self._least_loss + TIE * min(self.lengths, MAX_LENGTHS) * fall
-        return [power for power in self._eligible if self.trials[power].held_out_loss <= limit]
+    @property
+    def _tie(self) -> float:
+        """Return how far above the lowest a held-out loss may be, and still tie with it."""
+        return TIE * min(self.lengths, MAX_LENGTHS) * abs(self.found.start_loss - self._least_loss)
 
     def _best(self) -> int | None:
-        return min(self._ties(), default=None)
+        """Return the lowest power of the eligible trials that tie with the lowest held-out loss."""
+        losses = {power: self.trials[power].held_out_loss for power in self._eligible}
+        return min((p for p in losses if losses[p] <= self._least_loss + self._tie), default=None)
 
     def _next(self) -> int | None:
         """Return the next power to try, or None once the best has a worse trial on both sides."""
-        lowest, highest = min(self.trials), max(self.trials)
-        if ties := self._ties():
-            wanted = [ties[-1] + 1, ties[0] - 1]
-            # Trials that all stall on a plateau look alike, and a higher rate may get past it.
-            if len(self.trials) < MIN_CLIMBING_TRIALS and self._is_sound(self.trials[highest]):
-                wanted.insert(1, highest + 1)
-            return next((power for power in wanted if power not in self.trials), None)
-        # Too low a rate and a dead network look alike, so widen both ways until the top blows up.
-        too_high = _has_grown(self.trials[highest].train_loss, self.found.start_loss, 1.1)
-        return lowest - 1 if too_high or highest > -lowest else highest + 1
+        highest, eligible = max(self.trials), self._eligible
+        # Trials that all stall on a plateau look alike, and a higher rate may get past it.
+        if (
+            len(self.trials) < MIN_CLIMBING_TRIALS
+            and eligible
+            and self._is_sound(self.trials[highest])
+        ):
+            return highest + 1
+        results = {power: Result(trial.train_loss, False) for power, trial in self.trials.items()}
+        tie = LEVEL_WITH_START * abs(self.found.start_loss)
+        if eligible:
+            results = dict.fromkeys(self.trials, Result(math.inf))
+            results |= {power: Result(self.trials[power].held_out_loss) for power in eligible}
+            tie = self._tie
+        wanted = walk(results, 0, tie=tie).wanted
+        # Higher rates come first. Too low a rate and a dead network look alike, so then alternate.
+        return max(wanted, key=lambda power: (0 if eligible else -abs(power), power), default=None)
 
     def _is_sound(self, trial: Trial) -> bool:
         """Return whether a trial learnt, and cut the held-out loss at least half as far as any."""

@@ -12,7 +12,7 @@ from scipy.special import stdtr, stdtrit
 
 from bsbench.report.scores import DIVERGED, interval, last_values, metric_of
 from bsbench.report.statistics import Interval, mean_interval
-from bsbench.runs.comparison import tuning_score
+from bsbench.runs.comparison import run_has_learnt
 
 LEVEL = 0.05  # the chance that an optimizer which equals the baseline gets any verdict
 MIN_PAIRS = 3  # of seeds or networks, for a verdict
@@ -182,15 +182,11 @@ def _verdict(
         return {"reason": found["reason"] or f"a verdict needs {MIN_PAIRS} seeds"}
     # These conditions only withhold a verdict, so they cannot add to the false ones.
     if lead.mean > 0:
-        verdict, is_earned = "better", not ours and (not theirs or _has_learnt(runs))
+        has_learnt = all(map(run_has_learnt, runs.summary[runs.status == "finished"]))
+        verdict, is_earned = "better", not ours and (not theirs or has_learnt)
     else:
         verdict, is_earned = "worse", not theirs
     if p <= LEVEL and is_earned:
         return found | {"verdict": verdict, "p_value": p}
     detectable = stdtrit(lead.size - 1, 1 - level / 2) * _standard_error(lead)
     return found | {"p_value": p, "detectable": float(detectable)}
-
-
-def _has_learnt(runs: pd.DataFrame) -> bool:
-    finished = runs.summary[runs.status == "finished"]
-    return all(tuning_score(s, "loss") < (s.get("start_loss") or -math.inf) for s in finished)

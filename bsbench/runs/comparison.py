@@ -12,6 +12,7 @@ from typing import Any, Literal
 from filelock import FileLock
 from pydantic import BaseModel, Field
 
+from bsbench.bracket import has_learnt
 from bsbench.config.schema import Role
 from bsbench.errors import Failure, InputError, RunError
 from bsbench.runs.files import write_atomically
@@ -109,6 +110,10 @@ def tuning_score(summary: Summary, tune_on: str) -> float:
     if score is None:
         return math.inf
     return -score if name != "loss" and summary["higher_is_better"] else score
+
+
+def run_has_learnt(summary: Summary) -> bool:
+    return has_learnt(tuning_score(summary, "loss"), summary.get("start_loss") or 0.0)
 
 
 def begin_comparison(folder: Path, record: Record, is_named: bool) -> None:

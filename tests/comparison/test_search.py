@@ -6,8 +6,10 @@ from scipy.stats import norm, rankdata
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Matern
 
+from bsbench import bracket
+from bsbench.bracket import Result, walk
 from bsbench.comparison import search
-from bsbench.comparison.search import Result, choose, propose, walk
+from bsbench.comparison.search import choose, propose
 from bsbench.comparison.space import MOMENTUM, Choices, Range, usual_range, values_at
 
 
@@ -35,9 +37,9 @@ def test_where_it_starts_does_not_matter(start):
 
 def test_it_gives_up_where_nothing_works_or_nothing_ends():
     best, tried = walked(lambda rung: math.inf)
-    assert best is None and len(tried) == search.MAX_FAILURES
+    assert best is None and len(tried) == bracket.MAX_FAILURES
     best, tried = walked(lambda rung: -rung)
-    assert best is None and len(tried) == search.MAX_RUNGS
+    assert best is None and len(tried) == bracket.MAX_RUNGS
 
 
 @pytest.mark.parametrize("noise, margins", [(1e-4, (1, 1)), (0.05, (1, 1)), (0.5, (3, 2))])
