@@ -31,7 +31,7 @@ def walk(
     above: int = 1,
     tie: float | None = None,
 ) -> Walk:
-    """Go on until the best rung has worse ones on both sides, at least `below` and `above`.
+    """Go on until both ends are worse than the best rung, and `below` and `above` rungs from it.
 
     A score is worse if it exceeds the best by more than `tie`, by default a small share of it.
     """
@@ -44,9 +44,9 @@ def walk(
     wanted, tie = [], CLEARLY * abs(score) if tie is None else tie
     for side, needed in (-1, below), (1, above):
         beyond = {side * (rung - best): each.score for rung, each in results.items()}
-        has_worse = any(s > score + tie for at, s in beyond.items() if at > 0)
+        ends_worse = beyond[max(beyond)] > score + tie
         # Among rates that are all too high to learn, chance makes one the best.
-        is_closed = has_worse and (is_learnt or side == 1)
+        is_closed = ends_worse and (is_learnt or side == 1)
         if max(beyond) < (needed if is_closed else FAR):
             wanted.append(best + side * (max(beyond) + 1))
     if not wanted:

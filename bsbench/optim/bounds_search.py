@@ -37,7 +37,7 @@ OPENING = 1 / 8  # the share of a trial's steps that follows the real run's sche
 BLOWN_UP = 100  # a trial ends once a loss is this many times its start
 MEMORISED = 0.001  # a training loss below this share of the start means memorised data
 LEVEL = 0.01  # neighbouring trials whose training losses differ by less are on one plateau
-LEVEL_WITH_START = 0.1  # among trials that learn nothing, only a loss this much higher is worse
+GROWN = 1.1  # a trial that ends at this many times its starting loss had too high a rate
 TIE = 0.001  # losses tie within this share of their fall, times the run's length in trials
 MAX_LENGTHS = 25  # for ties, a run counts as at most this many trials long
 # A run as long as n trials gets the best trial's rate times RATE_SCALE / n^LENGTH_EXPONENT, as
@@ -319,13 +319,14 @@ class _Ladder:
             and self._is_sound(self.trials[highest])
         ):
             return highest + 1
-        results = {power: Result(trial.train_loss, False) for power, trial in self.trials.items()}
-        tie = LEVEL_WITH_START * abs(self.found.start_loss)
+        results = dict.fromkeys(self.trials, Result(math.inf))
         if eligible:
-            results = dict.fromkeys(self.trials, Result(math.inf))
             results |= {power: Result(self.trials[power].held_out_loss) for power in eligible}
-            tie = self._tie
-        wanted = walk(results, 0, tie=tie).wanted
+        else:  # all that shows is which of them made the loss grow
+            for power, trial in self.trials.items():
+                if not _has_grown(trial.train_loss, self.found.start_loss, GROWN):
+                    results[power] = Result(0.0, has_learnt=False)
+        wanted = walk(results, 0, tie=self._tie if eligible else 0.0).wanted
         # Higher rates come first. Too low a rate and a dead network look alike, so then alternate.
         return max(wanted, key=lambda power: (0 if eligible else -abs(power), power), default=None)
 
