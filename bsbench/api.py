@@ -19,6 +19,7 @@ from bsbench.errors import InputError, RunError
 from bsbench.launch.forcing import Forcing
 from bsbench.launch.launchers import make_executor
 from bsbench.loading import Location, load_runs
+from bsbench.processes import server_context
 from bsbench.progress import note
 from bsbench.report.result import Comparison
 
@@ -42,6 +43,7 @@ def compare(
     if isinstance(optimizers, str) or not isinstance(optimizers, Sequence):
         raise InputError('List two or more optimizers, as in compare([Signum, "adamw"]).')
     composer, words = _command(optimizers, task, overrides, output_dir, config_dir)
+    server_context()  # so that the workers' imports and this process's go on side by side
     spec = parse_comparison(composer, words)
     result, verdict = run_comparison(replace(spec, launcher=_elsewhere(spec.launcher)))
     note(verdict.splitlines()[-1])  # the report's path

@@ -14,6 +14,7 @@ from bsbench.progress import warn
 
 TICK_SECONDS = 1.0
 WARN_AFTER = 60.0  # seconds
+MAY_TAKE_LONG = ("/bdb.py", "/convert_frame.py", "/compile_fx.py")  # a breakpoint, and compiling
 
 
 @contextmanager
@@ -34,10 +35,11 @@ def watchdog(
             checks, idle = interrupts.checks, idle + tick if checks == interrupts.checks else 0.0
             if idle != WARN_AFTER and idle < limit:
                 continue
-            stack = traceback.extract_stack(sys._current_frames()[watched])
-            if any(frame.filename.endswith("bdb.py") for frame in stack):  # at a breakpoint
+            stacks = {n: traceback.extract_stack(each) for n, each in sys._current_frames().items()}
+            if any(f.filename.endswith(MAY_TAKE_LONG) for stack in stacks.values() for f in stack):
+                idle = 0.0
                 continue
-            problem = f"made no progress for {idle:g} seconds, at {blamed_line(stack)}"
+            problem = f"made no progress for {idle:g} seconds, at {blamed_line(stacks[watched])}"
             if idle < limit:
                 warn(f"{name} has {problem}.")
                 continue

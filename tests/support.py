@@ -29,6 +29,29 @@ CG = ["pr", "pr+", "mpr+"]
 OPTIMIZERS = ["bsadam", *FIRST_ORDER, *CG]
 CPU = torch.device("cpu")
 IMAGES = "dataset=image_folder dataset.path=pics"
+# Optimizers that would go wrong with a CUDA graph, or break CUDA.
+CARELESS = """
+import torch
+
+class KeepsGradients(torch.optim.Optimizer):
+    def __init__(self, params, lr=0.05):
+        super().__init__(params, {"lr": lr})
+
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            earlier = self.state[weight].get("gradient", weight.grad)
+            weight.data.sub_(2 * weight.grad - earlier, alpha=0.05)
+            self.state[weight]["gradient"] = weight.grad
+
+class OutOfBounds(KeepsGradients):
+    def step(self):
+        torch.ones(2, device="cuda")[torch.tensor([5], device="cuda")].item()
+
+class ReplacesWeights(KeepsGradients):
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            weight.data = weight.data - 0.05 * weight.grad
+"""
 TIMES = ["seconds", "optimizer_seconds", "cpu_seconds"]
 
 

@@ -4,12 +4,15 @@ A graph holds the same kernels as the pass that it records, so it changes no num
 Python, and it reads fixed addresses, so it is only for passes that run none of a user's code.
 """
 
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 
@@ -24,8 +27,9 @@ class CudaGraphs:
 
     @property
     def are_valid(self) -> bool:
-        """Return false if an optimizer has replaced, frozen or hooked any weight."""
-        return self._weights_now() == self.recorded_with
+        """Return false if an optimizer has replaced or frozen a weight, or set a hook."""
+        has_hooks = module._has_any_global_hook()
+        return not has_hooks and self._weights_now() == self.recorded_with
 
     def call[T](self, shape: Hashable, function: Callable[..., T], *inputs: Any) -> T:
         """Return the function's outputs, whose tensors are overwritten by the next call."""
@@ -34,13 +38,13 @@ class CudaGraphs:
             self.graphs[shape] = None
             # cuDNN and cuBLAS set themselves up for a stream at its first use.
             stream.wait_stream(torch.cuda.current_stream())
-            with stream:
+            with torch.cuda.stream(stream):
                 outputs = function(*inputs)
             torch.cuda.current_stream().wait_stream(stream)
             return outputs
         if (recorded := self.graphs[shape]) is None:
             graph, fixed = torch.cuda.CUDAGraph(), tree_map_only(Tensor, torch.clone, inputs)
-            with torch.cuda.graph(graph, self.memory, stream):
+            with _without_collection(), torch.cuda.graph(graph, self.memory, stream):
                 recorded = self.graphs[shape] = graph, _tensors(fixed), function(*fixed)
         graph, places, outputs = recorded
         for place, tensor in zip(places, _tensors(inputs), strict=True):
@@ -57,6 +61,18 @@ class CudaGraphs:
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Keep Python from freeing an old graph meanwhile, which CUDA forbids while it records."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from bsbench.config.schema import Config
 from bsbench.custom.loose_state import LooseState
+from bsbench.custom.targets import load_target
 from bsbench.errors import InputError
 from bsbench.progress import note
 from bsbench.runs.folder import Row
@@ -57,6 +58,8 @@ class Training:
         roots: dict[str, Any] = {"optimizer": optimizer} if "optimizer" in custom else {}
         roots |= {"model": model} if {"task", "model"} & custom.keys() else {}
         roots |= {"task": self.task.user} if isinstance(self.task, UserTask) else {}
+        if schedule := custom.get("scheduler"):
+            roots["scheduler"] = load_target("scheduler._target_", schedule.target)
         self.loose = None
         if roots:
             self.loose = LooseState(

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils._pytree import tree_map_only
 
 from bsbench import interrupts
 from bsbench.errors import InputError
@@ -88,23 +87,20 @@ class Objective:
 
     def gradient(self, batch: Batch, create_graph: bool = False) -> tuple[Sums, Tensor]:
         """Leave the mean loss's gradient in the weights. Return the sums and its unclipped norm."""
-        shape = batch.targets, any(state is not None for state in self.carried.values())
+        shape = batch.targets  # which settles the shapes of a built-in task's tensors
         with self._counting_as_compilation(shape) if self.trainer.compile else nullcontext():
             if self._graphs is None or create_graph or not self._graphs.are_valid:
                 return self._gradient(batch, create_graph)
-            *results, gradients = self._graphs.call(shape, self._to_record, batch, self.carried)
+            sums, norm, gradients = self._graphs.call(shape, self._to_record, batch)
             # Copies, since an optimizer may keep a gradient beyond the next pass.
             copies = torch._foreach_mul(list(gradients.values()), 1)
             for weight, gradient in zip(gradients, copies, strict=True):
                 weight.grad = gradient
-            sums, norm, self.carried = tree_map_only(Tensor, torch.clone, results)
-            return sums, norm
+            return {name: value.clone() for name, value in sums.items()}, norm.clone()
 
-    def _to_record(self, batch: Batch, carried: dict[int, Any]) -> tuple:
-        """Compute a gradient with all that it reads as arguments, and all it leaves as results."""
-        self.carried = dict(carried)
+    def _to_record(self, batch: Batch) -> tuple[Sums, Tensor, dict[Tensor, Tensor]]:
         sums, norm = self._gradient(batch)
-        return sums, norm, self.carried, {w: w.grad for w in self.weights if w.grad is not None}
+        return sums, norm, {each: each.grad for each in self.weights if each.grad is not None}
 
     @contextmanager
     def _counting_as_compilation(self, shape: Hashable) -> Iterator[None]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bsbench.config.schema import Config, Custom, CustomOptimizer
+from bsbench.config.schema import Config, Custom, CustomOptimizer, Lstm
 from bsbench.custom.optimizer import Signature
 from bsbench.progress import warn
 from bsbench.tasks.base import Batch, Task
@@ -39,7 +39,9 @@ def suits_graphs(config: Config, world: World) -> bool:
     settings = config.optimizer
     may_hook = isinstance(settings, CustomOptimizer) and "model" in Signature(settings).parameters
     is_ours = not (config.task or isinstance(config.model, Custom) or may_hook)
-    return world.device.type == "cuda" and world.size == 1 and is_ours
+    # cuDNN replaces a recurrent layer's dropout state after every seeding, and a graph would not.
+    is_recurrent = isinstance(config.model, Lstm)
+    return world.device.type == "cuda" and world.size == 1 and is_ours and not is_recurrent
 
 
 @contextmanager

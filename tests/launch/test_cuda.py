@@ -1,33 +1,11 @@
 import pandas as pd
 import pytest
 import torch
-from support import BOUNDS, OPTIMIZERS, assert_same_run, runs_in
+from support import BOUNDS, CARELESS, OPTIMIZERS, assert_same_run, runs_in
 
 from bsbench.launch.devices import Hardware, prepare_process
 
 pytestmark = pytest.mark.cuda
-CARELESS = """
-import torch
-
-class KeepsGradients(torch.optim.Optimizer):
-    def __init__(self, params, lr=0.05):
-        super().__init__(params, {"lr": lr})
-
-    def step(self):
-        for weight in self.param_groups[0]["params"]:
-            earlier = self.state[weight].get("gradient", weight.grad)
-            weight.data.sub_(2 * weight.grad - earlier, alpha=0.05)
-            self.state[weight]["gradient"] = weight.grad
-
-class OutOfBounds(KeepsGradients):
-    def step(self):
-        torch.ones(2, device="cuda")[torch.tensor([5], device="cuda")].item()
-
-class ReplacesWeights(KeepsGradients):
-    def step(self):
-        for weight in self.param_groups[0]["params"]:
-            weight.data = weight.data - 0.05 * weight.grad
-"""
 GPU, CPU = "trainer.accelerator=cuda", "trainer.accelerator=cpu"
 
 
@@ -62,7 +40,6 @@ def test_optimizers_agree_with_the_cpu(bench, optimizer):
         ("mlp", "optimizer=mine.ReplacesWeights"),
         ("resnet8", "optimizer=sgdm dataset.augment=true"),
         ("autoencoder", "optimizer=muon"),
-        ("lstm", "optimizer=adam model.dropout=0"),
         ("transformer", "optimizer=adam"),
     ],
 )
