@@ -75,7 +75,7 @@ class ImageData(Data):
 
 class ImageFolderData(ImageData):
     name: Literal["image_folder"]
-    path: Location  # a subfolder per class, perhaps inside train/ and test/
+    path: Location  # a subfolder per class, perhaps inside train/ and test/; or a .npz file
     size: Annotated[int, Field(ge=8)]  # images are scaled and centre-cropped to this many pixels
 
 
@@ -104,12 +104,17 @@ class PtbData(TextData):
     name: Literal["ptb"]
 
 
-class TextFolderData(TextData):
+class OwnTextData(TextData):
     name: Literal["text"]
-    path: Location  # holds train.txt, valid.txt and test.txt
+    path: Location  # one file, or a folder with a file or shards for each split
     # If the training text has no <unk>, its rarest words stand in for unseen ones.
     rare_as_unk: Annotated[bool, READING, ADDED] = True
     encoding: Encoding = None
+    field: Annotated[str | int | None, READING, ADDED] = None  # in JSON Lines; null: "text"
+    # Of a .bin file that has no header; null: 2, unless the file looks otherwise.
+    token_bytes: Annotated[Literal[1, 2, 4, 8] | None, READING, ADDED] = None
+    # For an array of tokens; null: its highest token plus one.
+    vocabulary: Annotated[Annotated[int, Field(ge=2, le=1_000_000)] | None, ADDED] = None
 
 
 class TableData(Data):
@@ -141,6 +146,7 @@ class CsvData(TableData):
     skip_unlabelled: Annotated[bool, READING, ADDED] = False  # leave out rows that lack the target
     # Whether classes that differ only in case or a final full stop are one; null: ask.
     merge_classes: Annotated[bool | None, READING, ADDED] = None
+    merge_categories: Annotated[bool | None, READING, ADDED] = None  # the same, in the features
     sheet: Annotated[str | int | None, READING, ADDED] = None  # of a workbook that has several
     encoding: Encoding = None
     header: Annotated[bool | None, READING] = None  # null, like the next two: as the file suggests
@@ -460,7 +466,7 @@ def _is_custom(section: Any) -> str:
     return "custom" if has_target or isinstance(section, Custom) else "ours"
 
 
-OwnData = ImageFolderData | TextFolderData | CsvData
+OwnData = ImageFolderData | OwnTextData | CsvData
 AnyData = KnownImageData | PtbData | UciData | OwnData | TaskData
 OurModel = Mlp | Cnn | DeepCnn | Lstm | Transformer | Autoencoder | TaskModel
 OurOptimizer = (

@@ -9,8 +9,9 @@ from bsbench.caches import per_command, per_command_dict
 from bsbench.config.schema import Config, CsvData, ImageFolderData, OwnData, PtbData
 from bsbench.data import cifar, mnist, ptb, tables
 from bsbench.data.image_folder import read_image_folder
+from bsbench.data.npz_sources import read_npz_features, read_npz_images
 from bsbench.data.sources import Source
-from bsbench.data.text_folder import read_text_folder
+from bsbench.data.text import read_own_text
 from bsbench.errors import InputError
 lazy from bsbench.data.csv_table import read_csv_table
 
@@ -42,7 +43,7 @@ def source_for(config: Config) -> Source:
         )
         if key not in own_sources:
             with _named_if_unreadable():
-                own_sources[key] = _read_own(dataset)
+                own_sources[key] = _read_own(dataset, config.data_dir)
         return own_sources[key]
     if isinstance(dataset, PtbData) and dataset.tokens == "char":
         return read_source("ptb-char", config.data_dir)
@@ -57,12 +58,13 @@ def read_source(name: str, data_dir: Path, own_files: Path | None = None) -> Sou
         return READERS[name](data_dir)
 
 
-def _read_own(dataset: OwnData) -> Source:
+def _read_own(dataset: OwnData, data_dir: Path) -> Source:
+    is_npz = dataset.path.suffix.lower() == ".npz"
     if isinstance(dataset, CsvData):
-        return read_csv_table(dataset)
+        return read_npz_features(dataset) if is_npz else read_csv_table(dataset)
     if isinstance(dataset, ImageFolderData):
-        return read_image_folder(dataset)
-    return read_text_folder(dataset)
+        return read_npz_images(dataset) if is_npz else read_image_folder(dataset)
+    return read_own_text(dataset, data_dir)
 
 
 @contextmanager

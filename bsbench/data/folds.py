@@ -50,6 +50,24 @@ def stratified_folds(labels: NDArray, config: TableData, seed: int, simulation: 
     return [_rows(order[dealt_to != n], order[dealt_to == n], config) for n in range(count)]
 
 
+def given_split(arrays: dict[str, NDArray], config: TableData) -> tuple[NDArray, NDArray, Rows]:
+    """Return the features, labels and rows of a table whose file has a test split of its own."""
+    prefixes = {"train": "", "val": "val_", "test": "test_"}
+    labels = {s: arrays[f"{p}labels"] for s, p in prefixes.items() if f"{p}labels" in arrays}
+    if "val" in labels and config.val_fraction:
+        raise InputError("The file has a validation split, so remove dataset.val_fraction.")
+    given, start = {}, 0
+    for split, own in labels.items():
+        given[split], start = start + np.argsort(own, stable=True), start + len(own)
+    features = np.concatenate([arrays[f"{prefixes[split]}features"] for split in labels])
+    rows = given | _rows(given["train"], given["test"], config)
+    return (
+        features,
+        np.concatenate(list(labels.values())),
+        {s: rows[s] for s in prefixes if s in rows},
+    )
+
+
 def validation_rows(training_rows: int, fraction: float) -> int:
     held_out = round(training_rows * fraction)
     if fraction and not 0 < held_out < training_rows:

@@ -56,7 +56,7 @@ def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
             f"{kinds[True]} has floats for pixels and {kinds[False]} whole numbers, so no one "
             "scale fits both. Save them alike."
         )
-    scale = _scale(list(deep.values()))
+    scale = shared_scale(list(deep.values()))
     for index, image in zip(deep, _decode_all([files[n] for n in deep], size, scale), strict=True):
         pixels[index] = np.asarray(image.pixels)
     return (
@@ -65,7 +65,7 @@ def read_images(files: Sequence[Path], size: int) -> tuple[NDArray, str]:
     )
 
 
-def _scale(ranges: list[Range]) -> Range:
+def shared_scale(ranges: list[Range]) -> Range:
     """Return the bit depth's full range if the pixels fill enough of it, or else their own."""
     low, high = min(each.low for each in ranges), max(each.high for each in ranges)
     nominal = [1, 255] if ranges[0].is_float else [2**bits - 1 for bits in USUAL_DEPTHS]

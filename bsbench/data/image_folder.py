@@ -40,11 +40,7 @@ def read_image_folder(config: ImageFolderData) -> Source:
         if not any(classes.values()):
             raise InputError(f"{config.path} has no {split} images in class subfolders.")
     counts = {split: sum(map(len, classes.values())) for split, classes in splits.items()}
-    if (total := sum(counts.values())) * config.size**2 * 3 > MAX_BYTES:
-        raise InputError(
-            f"{total:,} images at dataset.size={config.size} are over the limit of "
-            f"{MAX_BYTES >> 30} GB; data is held in memory. Lower dataset.size."
-        )
+    check_size(sum(counts.values()), config.size)
 
     files = [
         file for classes in splits.values() for name in names for file in classes.get(name, [])
@@ -64,6 +60,14 @@ def read_image_folder(config: ImageFolderData) -> Source:
     if others:
         lines.append(f"Left out: {some_of([p.relative_to(config.path) for p in others], 5)}.")
     return Source(arrays, len(names), "\n".join(lines), names)
+
+
+def check_size(count: int, size: int) -> None:
+    if count * size**2 * 3 > MAX_BYTES:
+        raise InputError(
+            f"{count:,} images at dataset.size={size} are over the limit of "
+            f"{MAX_BYTES >> 30} GB; data is held in memory. Lower dataset.size."
+        )
 
 
 def _splits(root: Path, others: list[Path]) -> tuple[dict[str, Classes], str]:

@@ -1,127 +1,122 @@
 """Read a table's file, in any supported format, into cells of text."""
 
+import csv
 import io
+import re
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import arff
+import clevercsv
 import numpy as np
 import pandas as pd
+from clevercsv.dialect import SimpleDialect
 from numpy.dtypes import StringDType
 
 from bsbench.config.schema import CsvData
-from bsbench.data.csv_dialect import QuoteError, delimiters, dialects
-from bsbench.data.csv_layout import Layout, find_table
-from bsbench.data.user_files import read_bytes, read_text, some_of
-from bsbench.errors import InputError, is_out_of_memory
+from bsbench.data.questions import Questions
+from bsbench.data.table_columns import Table
+from bsbench.data.table_layout import Line, find_table
+from bsbench.data.user_files import read_bytes, read_text, reading_as, some_of, suffix_of
 
 MAX_BYTES = 2 << 30
 MAX_CELLS = 500_000_000
+DELIMITERS = ",;\t| "
+OPENING, OPENING_LINES = 100_000, 50  # the characters and lines that the dialect is detected in
 
 
-def read_layout(config: CsvData) -> Layout:
-    suffix = Path(config.path.name.lower().removesuffix(".gz")).suffix
-    return READERS.get(suffix, _delimited)(config)
-
-
-def _delimited(config: CsvData) -> Layout:
-    """Read delimited text. If the likeliest delimiter fails, use one that fits every line."""
+def read_table(config: CsvData, questions: Questions[CsvData]) -> Table:
+    suffix = suffix_of(config.path)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise questions.error("bsbench cannot read this format. Save it as .xlsx or .csv.")
+    if suffix in (".xlsx", ".xlsm"):
+        return _workbook(config, questions)
+    if suffix in (".parquet", ".pq"):
+        return _parquet(config, questions)
     text = read_text(config.path, MAX_BYTES, config.encoding)
-    first, *others = delimiters(text.content, config.delimiter)
-    found = _best_layout(text.content, first, config)
-    if not isinstance(found, Layout) or len(found.misfits) > len(found.lines) / 10:
-        tried = (_best_layout(text.content, other, config) for other in others)
-        found = next((t for t in tried if isinstance(t, Layout) and not _left_over(t)), found)
-    if not isinstance(found, Layout):
-        raise found
-    found.remark = text.remark
-    return found
+    if suffix == ".arff":
+        table = _arff(text.content, questions)
+    else:
+        table = find_table(_split(text.content, questions), questions)
+    table.remarks.append(text.remark)
+    return table
 
 
-def _best_layout(text: str, delimiter: str, config: CsvData) -> Layout | InputError:
-    """Return the layout of the dialect that leaves out fewest lines, or else the first error."""
-    best, errors = None, list[InputError]()
-    for dialect in dialects(text, delimiter):
-        if errors and dialect.quote == "'" and '"' in text:
-            continue  # it would hide a stray double quote
-        try:
-            layout = find_table(dialect.lines(text), config)
-        except QuoteError as error:
-            errors.append(InputError(f"{config.path}, {error}"))
-        except InputError as error:
-            errors.append(error)
-        else:
-            best = min(best or layout, layout, key=_left_over)
-            if not _left_over(best):
-                break
-    return best or errors[0]
+def _split(text: str, questions: Questions[CsvData]) -> Iterator[Line]:
+    """Yield each line's number and cells, in the dialect that clevercsv detects."""
+    opening = "\n".join([*filter(str.strip, text[:OPENING].splitlines())][:OPENING_LINES])
+    given = (questions.config.delimiter or "").replace("tab", "\t").replace("space", " ")
+    found = clevercsv.Detector().detect(opening, given or DELIMITERS) or SimpleDialect("", "", "")
+    delimiter = given or found.delimiter or " "
+    quote: str | None = "'" if found.quotechar == "'" and '"' not in text else '"'
+    if delimiter == "\t" and '"' in opening and not found.quotechar:
+        quote = None  # between tabs, a quote is often just a character
+    escape = "\\" if found.escapechar == "\\" else None
+    dialect: Any = {"delimiter": delimiter, "quotechar": quote, "escapechar": escape}
+
+    def read(source: str, is_padded: bool, strict: bool = False) -> Any:
+        lines: Iterator[str] = io.StringIO(source, newline=None)
+        if is_padded:
+            lines = (re.sub(r"\t+", delimiter, line.strip()) + "\n" for line in lines)
+        skips = is_padded or delimiter != " "
+        return csv.reader(lines, skipinitialspace=skips, strict=strict, **dialect)
+
+    # A run of white space is padding if that makes the rows more even, and else empty cells.
+    plain, padded = (len(set(map(len, read(opening, way)))) for way in (False, True))
+    is_padded = {" ": padded <= plain, "\t": padded < plain}.get(delimiter, False)
+    reader, number = read(text, is_padded, strict=True), 1
+    try:
+        for cells in reader:
+            yield number, list(map(str.strip, cells))
+            number = reader.line_num + 1
+    except csv.Error as error:
+        problem = f"line {number}: {error}. Check its quotes, or set dataset.delimiter."
+        raise questions.error(problem) from None
 
 
-def _left_over(layout: Layout) -> int:
-    return len(layout.misfits) + len(layout.outside)
-
-
-def _arff(config: CsvData) -> Layout:
-    text = read_text(config.path, MAX_BYTES, config.encoding)
-    with _as_a_file_of("ARFF", config):
-        content = arff.load(io.StringIO(text.content, newline=None))
-    names, kinds = zip(*content["attributes"], strict=True)
-    frame = pd.DataFrame(content["data"], columns=names, dtype=object)
-    layout = _of_frame(frame, [isinstance(kind, list) for kind in kinds], config)
-    layout.remark = text.remark
-    return layout
-
-
-def _parquet(config: CsvData) -> Layout:
+def _workbook(config: CsvData, questions: Questions[CsvData]) -> Table:
     file = io.BytesIO(read_bytes(config.path, MAX_BYTES))
-    with _as_a_file_of("Parquet", config):
-        from pyarrow.parquet import read_metadata  # noqa: PLC0415 (an optional extra)
-
-        size = read_metadata(file)
-        if size.num_rows * size.num_columns > MAX_CELLS:
-            raise InputError(f"{config.path} is over the limit of {MAX_CELLS:,} cells.")
-        frame = pd.read_parquet(file)
-        frame = frame.reset_index(
-            [name for name in frame.index.names if name and name not in frame]
-        )
-    return _of_frame(
-        frame, [isinstance(kind, pd.CategoricalDtype) for kind in frame.dtypes], config
-    )
-
-
-def _workbook(config: CsvData) -> Layout:
-    file = io.BytesIO(read_bytes(config.path, MAX_BYTES))
-    with _as_a_file_of("Excel", config), warnings.catch_warnings(action="ignore"):
+    with reading_as("Excel", config.path), warnings.catch_warnings(action="ignore"):
         sheets = pd.read_excel(
             file, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl"
         )
     names = [name for name, sheet in sheets.items() if sheet.size] or list(sheets)
     wanted = names[0] if config.sheet is None and len(names) == 1 else config.sheet
     if str(wanted) not in sheets:
-        raise InputError(
-            f"{config.path} has the sheets {some_of(names)}. Name one as dataset.sheet."
-        )
-    lines = enumerate(_as_text(sheets[str(wanted)]).tolist(), start=1)
-    layout = find_table((line for line in lines if any(line[1])), config)
-    layout.unit = "row"
-    return layout
+        problem = f"it has the sheets {some_of(names)}. Name one as dataset.sheet."
+        raise questions.error(problem, sheet=max(names, key=lambda name: sheets[name].size))
+    return find_table(enumerate(_as_text(sheets[str(wanted)]).tolist(), 1), questions, "row")
 
 
-def _old_workbook(config: CsvData) -> Layout:
-    raise InputError(f"bsbench cannot read {config.path}. Save it as .xlsx or .csv.")
+def _parquet(config: CsvData, questions: Questions[CsvData]) -> Table:
+    file = io.BytesIO(read_bytes(config.path, MAX_BYTES))
+    with reading_as("Parquet", config.path):
+        from pyarrow.parquet import read_metadata  # noqa: PLC0415 (an optional extra)
+
+        size = read_metadata(file)
+        if size.num_rows * size.num_columns > MAX_CELLS:
+            raise questions.error(f"it is over the limit of {MAX_CELLS:,} cells.")
+        frame = pd.read_parquet(file)
+    frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
+    return _of_frame(frame, [kind == "category" for kind in frame.dtypes], questions)
 
 
-def _of_frame(frame: Any, is_categorical: list[bool], config: CsvData) -> Layout:
+def _arff(text: str, questions: Questions[CsvData]) -> Table:
+    with reading_as("ARFF", questions.config.path):
+        content = arff.load(io.StringIO(text, newline=None))
+    names, kinds = zip(*content["attributes"], strict=True)
+    frame = pd.DataFrame(content["data"], columns=names, dtype=object)
+    return _of_frame(frame, [isinstance(kind, list) for kind in kinds], questions)
+
+
+def _of_frame(frame: Any, is_categorical: list[bool], questions: Questions[CsvData]) -> Table:
     cells, rows = _as_text(frame), np.arange(1, len(frame) + 1)
-    kept = (cells != "").any(axis=1) & ~np.isin(rows, config.skip_lines)
+    kept = (cells != "").any(axis=1) & ~np.isin(rows, questions.config.skip_lines)
     if kept.sum() < 2:
-        raise InputError(f"{config.path} holds no table.")
-    declared = {index for index, holds in enumerate(is_categorical) if holds}
-    names = list(map(str, frame.columns))
-    return Layout(names, cells[kept], rows[kept], categorical=declared, unit="row")
+        raise questions.error("it holds no table.")
+    declared = set(np.flatnonzero(is_categorical).tolist())
+    return Table(questions, list(map(str, frame)), cells[kept], rows[kept], "row", declared)
 
 
 def _as_text(frame: Any) -> np.ndarray:
@@ -130,26 +125,3 @@ def _as_text(frame: Any) -> np.ndarray:
     for index, (_, column) in enumerate(frame.items()):
         cells[:, index] = np.where(column.isna(), "", column.astype(str).to_numpy(object))
     return np.strings.strip(cells)
-
-
-@contextmanager
-def _as_a_file_of(kind: str, config: CsvData) -> Iterator[None]:
-    try:
-        yield
-    except ImportError:
-        raise InputError(f"{kind} files need: pip install openpyxl pyarrow") from None
-    except Exception as error:  # each library raises several types for a damaged file
-        if isinstance(error, InputError) or is_out_of_memory(error):
-            raise
-        cause = type(error).__name__
-        with suppress(TypeError, ValueError):  # liac-arff's str() fails if the line has a %
-            cause = " ".join(str(error).split())
-        raise InputError(f"Cannot read {config.path} as {kind}: {cause}") from None
-
-
-READERS: dict[str, Callable[[CsvData], Layout]] = {
-    ".arff": _arff,
-    **dict.fromkeys([".parquet", ".pq"], _parquet),
-    **dict.fromkeys([".xlsx", ".xlsm"], _workbook),
-    **dict.fromkeys([".xls", ".ods", ".numbers"], _old_workbook),
-}

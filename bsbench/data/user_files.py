@@ -3,13 +3,14 @@
 import codecs
 import gzip
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import chardet
 
-from bsbench.errors import InputError
+from bsbench.errors import InputError, is_out_of_memory
 
 
 class Text(NamedTuple):
@@ -60,3 +61,24 @@ def visible(folder: Path) -> list[Path]:
 def some_of(items: Sequence[object], limit: int = 12) -> str:
     more = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(map(str, items[:limit])) + more
+
+
+def suffix_of(path: Path) -> str:
+    """Return the suffix that tells a file's format, which a .gz may follow."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+@contextmanager
+def reading_as(kind: str, path: Path) -> Iterator[None]:
+    """Turn whatever a library raises for a damaged file into one line."""
+    try:
+        yield
+    except ImportError:
+        raise InputError(f"{kind} files need: pip install openpyxl pyarrow") from None
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        cause = type(error).__name__
+        with suppress(TypeError, ValueError):  # liac-arff's str() fails if the line has a %
+            cause = " ".join(str(error).split())
+        raise InputError(f"Cannot read {path} as {kind}: {cause}") from None

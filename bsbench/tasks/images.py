@@ -85,8 +85,8 @@ class ImageTask(ArrayTask):
         self.settings = config.dataset
         if self.settings.val_fraction and "val_labels" in self.source.arrays:
             raise InputError(
-                "These images have a validation folder, which dataset.val_fraction would replace. "
-                "Remove that key, or that folder."
+                "These images have a validation split, which dataset.val_fraction would replace. "
+                "Remove that key, or that split."
             )
         _, height, width, channels = self.source.arrays["train_images"].shape
         self.input_shape = channels, height, width

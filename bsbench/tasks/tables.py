@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from bsbench.config.schema import Config, Mlp, TableData, UciData
-from bsbench.data.folds import Rows, stratified_folds
+from bsbench.data.folds import Rows, given_split, stratified_folds
 from bsbench.models.mlp import nguyen_widrow
 from bsbench.runs.folder import Metric
 from bsbench.tasks.base import (
@@ -26,6 +26,7 @@ from bsbench.tasks.base import (
     carve_rows,
     classification_sums,
 )
+lazy from bsbench.data.table_columns import twin_name
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,8 @@ class TableTask(ArrayTask):
         assert isinstance(config.dataset, TableData)
         self.features, self.labels = self.source.arrays["features"], self.source.arrays["labels"]
         seed = config.seed if config.is_study else 0
+        if "test_labels" in self.source.arrays and not config.is_study:
+            self.features, self.labels, rows = given_split(self.source.arrays, config.dataset)
         self.rows = rows or stratified_folds(self.labels, config.dataset, seed, 0)[0]
         self.is_uci = isinstance(config.dataset, UciData)
         self.target: Rescale | None = None  # for regression
@@ -212,7 +215,7 @@ class Standardise(Encoder):
 
     def forward(self, rows: Any) -> Tensor:
         """Encode a DataFrame with the file's columns, or an array of the numeric features."""
-        if hasattr(rows, "columns"):
+        if hasattr(rows, "columns") and self.categories:
             rows = np.column_stack([self._numbered(rows, name) for name in self.categories])
         return super().forward(rows)
 
@@ -221,7 +224,9 @@ class Standardise(Encoder):
         if not self.categories[name]:
             return column.to_numpy(float, na_value=np.nan)
         numbers = {category: number for number, category in enumerate(self.categories[name])}
-        return np.where(column.isna(), np.nan, [numbers.get(str(cell), -1) for cell in column])
+        twins = {twin_name(category): number for category, number in numbers.items()}
+        found = [numbers.get(cell, twins.get(twin_name(cell), -1)) for cell in map(str, column)]
+        return np.where(column.isna(), np.nan, found)
 
 
 def unit_range(training: NDArray) -> tuple[NDArray, NDArray]:

@@ -1,7 +1,7 @@
 """This task predicts the next token in streams of text that are read a window at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,18 +11,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from bsbench.config.schema import Lstm, TextData
+from bsbench.data.sources import MappedSource
+from bsbench.data.token_files import MappedTokens
 from bsbench.runs.folder import Metric
+from bsbench.seeds import CPU
 from bsbench.tasks.base import ArrayTask, Batch, Model, Shard, Split, Sums
 
 PADDING = -100  # a target that `cross_entropy` ignores
+# Without dataset.limit_test. A file of tokens can hold far more than any evaluation has time for.
+MAPPED_TOKENS_SCORED = 100_000
 
 
 @dataclass(frozen=True)
 class TextSplit:
     """A text split is cut into `batch_size` streams that are read side by side."""
 
-    tokens: Tensor
+    tokens: Tensor | MappedTokens
     window: int
+    device: torch.device = CPU  # of its batches
 
     @property
     def size(self) -> int:
@@ -40,20 +46,33 @@ class TextSplit:
     ) -> Iterator[Batch]:
         length = math.ceil(self.size / batch_size)
 
-        def streams(tokens: Tensor, filler: int) -> Tensor:
+        def fetch(start: int, stop: int, mine: slice) -> tuple[Tensor, Tensor]:
+            times = torch.arange(start, stop + 1, device=self.places_device)
             # Padding the end, rather than cutting it, makes every token count once.
-            padded = functional.pad(tokens, (0, length * batch_size - self.size), value=filler)
-            return padded.view(batch_size, length).T.contiguous()  # [time, stream]
+            tokens = self.padded(times[:, None] + starts[mine])  # [time + 1, stream]
+            return tokens[:-1].masked_fill(tokens[1:] == PADDING, 0), tokens[1:].flatten()
 
-        def fetch(times: slice, mine: slice) -> tuple[Tensor, Tensor]:
-            return inputs[times, mine].contiguous(), targets[times, mine].flatten()
-
-        inputs, targets = streams(self.tokens[:-1], 0), streams(self.tokens[1:], PADDING)
+        starts = length * torch.arange(batch_size, device=self.places_device)
         full_streams, rest = divmod(self.size, length)
         for start in range(skip * self.window, length, self.window):
             stop = min(start + self.window, length)
             real = full_streams * (stop - start) + max(min(rest, stop) - start, 0)
-            yield shard.batch(0, batch_size, partial(fetch, slice(start, stop)), real)
+            yield shard.batch(0, batch_size, partial(fetch, start, stop), real)
+
+    @property
+    def places_device(self) -> torch.device:
+        """Return where to compute the places of tokens, which is where the tokens are."""
+        return self.device if isinstance(self.tokens, Tensor) else CPU
+
+    def take(self, places: Tensor) -> Tensor:
+        if isinstance(self.tokens, Tensor):
+            return self.tokens[places]
+        return torch.from_numpy(self.tokens.take(places.numpy())).to(self.device)
+
+    def padded(self, places: Tensor) -> Tensor:
+        """Return the tokens at these places, and padding for any past the end."""
+        is_past = (places > self.size).to(self.device)
+        return self.take(places.clamp(max=self.size)).masked_fill(is_past, PADDING)
 
 
 class TextTask(ArrayTask):
@@ -66,11 +85,19 @@ class TextTask(ArrayTask):
     def make_splits(self) -> dict[str, Split]:
         data = self.config.dataset
         assert isinstance(data, TextData)
-        limits = {"train": data.limit_train, "val": data.limit_test, "test": data.limit_test}
-        texts = {name: torch.from_numpy(self.source.arrays[name][:n]) for name, n in limits.items()}
-        return {
-            name: self.split_type(text.to(self.device), data.window) for name, text in texts.items()
-        }
+        texts: Mapping[str, Tensor | MappedTokens]
+        scored: int | None
+        if isinstance(self.source, MappedSource):
+            texts, scored = self.source.tokens, data.limit_test or MAPPED_TOKENS_SCORED
+        else:
+            texts = {name: torch.from_numpy(array) for name, array in self.source.arrays.items()}
+            scored = data.limit_test
+        splits: dict[str, Split] = {}
+        for name, limit in ("train", data.limit_train), ("val", scored), ("test", scored):
+            text = texts[name][:limit]
+            text = text.to(self.device) if isinstance(text, Tensor) else text
+            splits[name] = self.split_type(text, data.window, self.device)
+        return splits
 
     def measure(self, model: Model, data: Any, carried: Any) -> tuple[Sums, Any]:
         tokens, targets = data
@@ -89,6 +116,11 @@ class TextTask(ArrayTask):
         """Describe the data, counting every token, including the first, which is not predicted."""
         text, facts = super().describe()
         sizes = {f"{name}_rows": split.size + 1 for name, split in self.splits.items()}
+        if isinstance(self.source, MappedSource) and any(
+            sizes[f"{name}_rows"] < len(self.source.tokens[name]) for name in ("val", "test")
+        ):
+            scored = max(sizes["val_rows"], sizes["test_rows"])
+            text += f"\nOnly a split's first {scored:,} tokens are scored; see dataset.limit_test."
         return text, facts | sizes | {"rows": sum(sizes.values())}
 
 

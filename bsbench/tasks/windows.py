@@ -3,16 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from bsbench.config.schema import Config, TextData
 from bsbench.tasks.base import Batch, Shard
-from bsbench.tasks.text import PADDING, TextSplit, TextTask
+from bsbench.tasks.text import TextSplit, TextTask
 
 EVALUATION_TOKENS = 2048  # per evaluation batch, unless a training batch has more
+BATCHES_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -25,25 +26,34 @@ class WindowSplit(TextSplit):
     def batches(
         self, batch_size: int, shard: Shard, seed: int | None = None, skip: int = 0
     ) -> Iterator[Batch]:
-        window, device = min(self.window, self.size), self.tokens.device
-        if seed is None:
-            starts = torch.arange(0, self.size, window)
-            tokens = functional.pad(self.tokens, (0, -self.size % window), value=PADDING)
-        else:
-            generator = torch.Generator().manual_seed(seed)
-            count = self.batch_count(batch_size) * batch_size
-            starts = torch.randint(self.size - window + 1, (count,), generator=generator)
-            tokens = self.tokens
-        starts, offsets = starts.to(device), torch.arange(window + 1, device=device)
+        window = min(self.window, self.size)
+        offsets = torch.arange(window + 1, device=self.places_device)
+        read = self.padded if seed is None else self.take
 
-        def fetch(span: slice) -> tuple[Tensor, Tensor]:
-            windows = tokens[starts[span, None] + offsets]  # [window, time + 1]
+        def fetch(starts: Tensor, mine: slice) -> tuple[Tensor, Tensor]:
+            windows = read(starts[mine, None] + offsets)  # [window, time + 1]
             return windows[:, :-1].clamp(min=0), windows[:, 1:].flatten()
 
-        for first in range(skip * batch_size, len(starts), batch_size):
-            stop = min(first + batch_size, len(starts))
-            end = stop * window if seed is not None else min(stop * window, self.size)
-            yield shard.batch(first, stop, fetch, targets=end - first * window)
+        for number, starts in enumerate(self._starts(batch_size, window, seed, skip), skip):
+            targets = len(starts) * window
+            if seed is None:
+                targets = min(targets, self.size - number * batch_size * window)
+            yield shard.batch(0, len(starts), partial(fetch, starts), targets)
+
+    def _starts(
+        self, batch_size: int, window: int, seed: int | None, skip: int
+    ) -> Iterator[Tensor]:
+        """Yield where each batch's windows start. A whole pass of them may not fit in memory."""
+        generator = torch.Generator().manual_seed(seed or 0)
+        batches = self.batch_count(batch_size)
+        for first in range(0, batches, BATCHES_AT_ONCE):
+            begin, end = first * batch_size, min(first + BATCHES_AT_ONCE, batches) * batch_size
+            if seed is None:
+                starts = torch.arange(begin * window, min(end * window, self.size), window)
+            else:
+                starts = torch.randint(self.size - window + 1, (end - begin,), generator=generator)
+            if skip < first + BATCHES_AT_ONCE:
+                yield from starts.to(self.places_device).split(batch_size)[max(skip - first, 0) :]
 
 
 class WindowTask(TextTask):

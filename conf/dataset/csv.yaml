@@ -12,6 +12,7 @@ dataset:
   skip_lines: []
   skip_unlabelled: false
   merge_classes: null
+  merge_categories: null
   sheet: null
   encoding: null
   header: null

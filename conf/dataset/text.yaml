@@ -6,6 +6,9 @@ dataset:
   tokens: word
   rare_as_unk: true
   encoding: null
+  field: null
+  token_bytes: null
+  vocabulary: null
 trainer:
   epochs: 40
   batch_size: 20

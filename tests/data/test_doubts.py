@@ -49,8 +49,10 @@ def asked(table, settings=""):
         ({"a": LENGTH, "state": [*STATE[:-1], "Sound"]}, "dataset.merge_classes=true"),
         ({"a": LENGTH, "state": [*STATE[:-1], "sound."]}, "dataset.merge_classes=true"),
         ({"a": LENGTH, "state": [*STATE[:40], *[""] * 20]}, "dataset.skip_unlabelled=true"),
+        ({"type": STATE, "veil": "thin", "rings": GRADE, "shore": COLOUR}, "dataset.target=type"),
+        ({"a": LENGTH, "hue": ["Red.", *COLOUR[1:]], "y": FLAG}, "dataset.merge_categories=true"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_doubt_and_what_settles_it(table, overrides):
     assert asked(table)[1] == overrides
@@ -65,6 +67,50 @@ def test_the_other_answer_is_taken_too():
     }
     settings = "dataset.target=state dataset.keep=ok dataset.merge_classes="
     assert [read(table, settings + answer).classes for answer in ("true", "false")] == [2, 4]
+
+
+def test_merged_categories_give_the_clean_table():
+    typed = {"colour": [*COLOUR[:50], *np.char.upper(COLOUR[50:])], "a": LENGTH, "y": FLAG}
+    merged, apart = (read(typed, f"dataset.merge_categories={way}") for way in ("true", "false"))
+    assert merged.fingerprint == read(typed | {"colour": COLOUR}).fingerprint
+    assert sorted(apart.categories["colour"]) == sorted(set(typed["colour"]))
+
+
+RENTS, YEARS = (
+    20 * RANDOM.integers(20, 70, 600),
+    1 + RANDOM.poisson(3, 600) * 2 + np.arange(600) % 2,
+)
+
+
+@pytest.mark.parametrize(
+    "name, values, answer, classes",
+    [
+        ("rent", RENTS, "true", 0),
+        ("label", RENTS, "true", 0),
+        ("rent", RENTS // 200 * 200, "true", 0),
+        ("years", YEARS, "true", 0),
+        ("y", np.minimum(YEARS, 14), "true", 0),
+        ("dose", np.arange(600) % 3 / 2, "true", 0),
+        ("letter", np.arange(600) % 26, "false", 26),
+        ("y", np.arange(600) % 26, None, 26),
+        ("class", np.minimum(YEARS, 14), None, 14),
+        ("grade", np.arange(600) % 5 + 3, None, 5),
+        ("price", np.arange(600) ** 2, None, 0),
+    ],
+    ids=range(11),
+)
+def test_numbers_are_classes_or_values_only_where_that_is_plain(name, values, answer, classes):
+    table, settings = {"a": np.resize(LENGTH, 600), name: values}, f"dataset.target={name}"
+    if answer:
+        assert asked(table, settings)[1] == f"dataset.regression={answer}"
+        settings += f" dataset.regression={answer}"
+    assert read(table, settings).classes == classes
+
+
+def test_a_word_among_a_target_s_values_is_settled_by_one_line():
+    table = {"a": WIDTH, "b": ["unknown", *LENGTH[1:]]}
+    labels = read(table, asked(table)[1]).arrays["labels"]
+    assert labels.tolist() == LENGTH[1:].tolist()
 
 
 def test_a_target_in_another_unit_is_a_copy():
@@ -102,9 +148,10 @@ def test_all_doubts_come_at_once_and_the_line_can_be_pasted(bench, name):
         {"name": [f"p{n}" for n in range(60)], "a": LENGTH, "grade": GRADE},
         {"class": GRADE, "a": LENGTH, "label": STATE},
         {"workclass": COLOUR, "sex": STATE, "income": GRADE},
-        {"subkind": np.char.add(STATE, COLOUR), "state": STATE},
+        {"subkind": np.char.add(STATE, COLOUR), "label": STATE},
+        {"colour": COLOUR, "a": LENGTH, "flag": FLAG, "state": STATE},
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_ordinary_tables_ask_nothing(table):
     assert f"Target: column {list(table)[-1]}." in read(table).description
@@ -117,7 +164,7 @@ def test_missing_numbers_are_compared_as_numbers():
         source = read(table, f"{settings} dataset.skip_unlabelled=true", **options)
         assert "59 rows" in source.description and "2 missing" in source.description
         assert source.classes == 2
-    assert asked(table, settings)[1] == "'dataset.skip_lines=[61]'"
+    assert asked(table, settings)[1] == "dataset.skip_unlabelled=true"
 
 
 def rows(delimiter=","):
@@ -137,13 +184,6 @@ def test_lines_that_only_look_wrong():
         "'tis",
         "faulty'",
     ]
-
-
-def test_ditto_marks_are_no_quotes():
-    ditto = rows()
-    ditto[3:5] = ['1.5,",sound\n'] * 2
-    with pytest.raises(InputError, match=r"line 4.*quote"):
-        read("".join(ditto))
 
 
 def test_encodings():

@@ -162,11 +162,6 @@ def test_rarest_words_stand_in_for_unseen_ones(words, train, limit, expected):
     assert ("has no <unk>" in source.description) == ("<unk>" not in train)
 
 
-def test_text_needs_its_three_files(bench, words):
-    Path("words/valid.txt").unlink()
-    assert "valid.txt" in bench.refusal(f"train {TEXT}")
-
-
 def test_text_in_another_encoding(words):
     Path("words/my.train.txt").write_bytes("<unk> café".encode("cp850"))
     source = source_for(config_of(f"{TEXT} dataset.encoding=cp850"))

@@ -42,6 +42,16 @@ def test_training_windows_start_anywhere():
     assert {start for inputs, _ in batches for start in inputs[:, 0].tolist()} == set(range(7))
 
 
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize("skip", [0, 3, 4, 9])
+def test_windows_do_not_depend_on_how_many_are_drawn_at_once(monkeypatch, seed, skip):
+    monkeypatch.setattr("bsbench.tasks.windows.BATCHES_AT_ONCE", 4)
+    batches = WindowSplit(torch.arange(166), window=5).batches(3, Shard(), seed, skip)
+    starts = torch.cat([batch.pieces[0].data[0][:, 0] for batch in batches])
+    drawn = torch.randint(161, (33,), generator=torch.Generator().manual_seed(3))
+    assert torch.equal(starts, (drawn if seed else torch.arange(0, 165, 5))[3 * skip :])
+
+
 def test_transformer_learns_and_resumes(bench, cut, toy_ptb):
     line = f"{GPT} model.dropout=0.1 optimizer=muon optimizer.lr=0.03 trainer.steps=40"
     whole = bench.train(line)
