@@ -58,10 +58,12 @@ def find_table(
 
     cells = np.fromiter(cells_of_rows(), StringDType()).reshape(-1, width)
     problem = f"the table has {width} cells a {unit}, unlike {unit} {some_of(misfits)}."
-    if len(misfits) > min(SAMPLE, len(numbers) / 2 + 1) or not numbers:
+    if len(misfits) > min(SAMPLE, len(numbers) / 2 + 1):
         raise questions.error(f"{problem} Check its quotes, or set dataset.delimiter.")
     if misfits:
         questions.ask(f"{problem} Fix or skip such {unit}s.", skip_lines=misfits)
+    if not numbers:
+        raise questions.error("it holds no table.")
     outside = [number for number, _ in opening[:top]] + notes
     remarks = [f"Lines outside the table: {some_of(outside)}."] if outside else []
     return Table(questions, header, cells, np.array(numbers), unit, remarks=remarks)

@@ -21,10 +21,12 @@ CLASS_NAME = re.compile(rf"(?i)(.*[^a-z])?({_CLASS})([ _.-]?id)?")
 
 def default_target(table: Table, positions: list[int]) -> int:
     """Return the last of these columns if it is plainly the target. Otherwise ask."""
-    *others, last = (table.sample[position] for position in positions)
-    others = [c for c in others if c.is_numeric or len(c.values) < 0.9 * len(c.codes)]  # no IDs
-    is_named = HAS_TARGET_WORD.fullmatch(last.name) and _could_be_classes(last)
-    if is_named or not others or not (rival := _rival(last, others)):
+    last = table.column(positions[-1])
+    if HAS_TARGET_WORD.fullmatch(last.name) and _could_be_classes(last):
+        return last.position
+    others = [table.sample[n] for n in positions[:-1] if _could_be_target(table.sample[n])]
+    fallback = others[-1] if others and not _could_be_target(last) else None
+    if not others or not (rival := _rival(last, others) or fallback):
         return last.position
     table.questions.ask(
         f"the last column is {last.name}, but column {rival.name} could as well be the class. "
@@ -41,7 +43,7 @@ def _rival(last: Column, others: list[Column]) -> Column | None:
         is_named = TARGET_NAME.fullmatch(name := column.name.lower()) and name != coordinate
         if is_named and (_could_be_classes(column) or name == "target"):
             return column
-    first, texts = others[0], [c for c in others if not c.is_numeric and _could_be_classes(c)]
+    first, texts = others[0], [c for c in others if not c.is_numeric]
     measures = [c for c in others if c.is_numeric and len(c.values) > FEW]
     flags = [c for c in others if c.is_numeric and len(c.values) == 2]
     # Among categories or flags, a class is put first about as often as last.
@@ -118,6 +120,10 @@ def holds_values(name: str, numbers: NDArray, questions: Questions, is_chosen: b
 
 def most_classes(rows: int) -> float:
     return min(max(rows / 2, FEW), MAX_CLASSES)
+
+
+def _could_be_target(column: Column) -> bool:
+    return len(column.values) > 1 if column.is_numeric else _could_be_classes(column)
 
 
 def _could_be_classes(column: Column) -> bool:

@@ -18,6 +18,7 @@ from bsbench.data.text_splits import describe_splits, find_files, with_all_split
 from bsbench.data.token_files import MappedTokens, open_tokens, scan
 from bsbench.data.user_files import read_text, suffix_of
 from bsbench.errors import InputError
+from bsbench.progress import Progress
 
 MAX_BYTES = 1 << 30
 MAX_WORDS = 1_000_000
@@ -45,7 +46,11 @@ def _read_tokens(config: OwnTextData, files: dict[str, list[Path]], data_dir: Pa
         opened = [open_tokens(path, Questions(config)) for path in paths]
         given[split] = MappedTokens(opened, range(sum(file.size for file in opened)))
     parts = with_all_splits(given, files)
-    scans = {split: [scan(file, data_dir) for file in given[split].files] for split in given}
+    with Progress("checking tokens", sum(map(len, given.values())), unit="token") as progress:
+        scans = {
+            split: [scan(file, data_dir, progress) for file in tokens.files]
+            for split, tokens in given.items()
+        }
     highest = max(found.highest for found in itertools.chain(*scans.values()))
     size = config.vocabulary or highest + 1
     if not highest < size <= MAX_WORDS:

@@ -53,7 +53,7 @@ def with_all_splits[T: Tokens](parts: dict[str, T], files: dict[str, list[Path]]
     parts = dict(parts)
     for split, tokens in parts.items():
         if len(tokens) < 2:
-            raise InputError(f"{files[split][0]} holds no words, or no other tokens.")
+            raise InputError(f"{files[split][0]} holds no text or tokens to predict.")
     for split in "test", "val":
         if split not in parts:
             if count < 2:

@@ -21,7 +21,7 @@ from bsbench.progress import Progress
 HEADER_BYTES = 1024
 TYPE_BY_MAGIC = {20240520: "<u2", 20240801: "<u4"}
 SCAN_TOKENS = 1 << 22
-WORTH_REMEMBERING = 1 << 25  # tokens; a smaller file is scanned in no time
+WORTH_REMEMBERING = 1 << 22  # tokens; a smaller file is scanned in no time
 
 
 class TokenFile(NamedTuple):
@@ -70,7 +70,7 @@ def open_tokens(path: Path, questions: Questions[OwnTextData]) -> TokenFile:
     if opening.startswith(np.lib.format.MAGIC_PREFIX):
         return _npy(path)
     if opening.startswith((b"PK\3\4", b"\x1f\x8b\x08")) or path.suffix.lower() != ".bin":
-        raise InputError(f"{path} is not a plain array. Save its tokens with NumPy's save().")
+        raise InputError(f"{path} is not a plain array. Unpack it, or use NumPy's save().")
     length = path.stat().st_size
     if dtype := TYPE_BY_MAGIC.get(int.from_bytes(opening[:4], "little")):
         size = int.from_bytes(opening[8:12], "little")
@@ -97,8 +97,8 @@ def _npy(path: Path) -> TokenFile:
         array = np.lib.format.open_memmap(path, "r")
     if array.dtype.kind not in "iu" or not array.flags.c_contiguous:
         raise InputError(
-            f"{path} must hold whole numbers, row after row, and holds {array.dtype}. "
-            "Save tokens.astype(int).ravel()."
+            f"{path} must hold whole numbers in C order, to be read as tokens. Its type is "
+            f"{array.dtype}, and its shape {array.shape}."
         )
     return TokenFile(path, array.dtype, array.offset, array.size)
 
@@ -113,24 +113,25 @@ def _wider_tokens(opening: bytes) -> int | None:
     return None
 
 
-def scan(file: TokenFile, data_dir: Path) -> Scan:
+def scan(file: TokenFile, data_dir: Path, progress: Progress) -> Scan:
     """Return a file's digest and highest token. A large file is read once until it changes."""
     if file.size < WORTH_REMEMBERING:
-        return _scan(file)
+        return _scan(file, progress)
     stat = file.path.stat()
     state = file.path.resolve(), file.dtype.str, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
     record = data_dir / "tokens" / f"{hashlib.sha256(repr(state).encode()).hexdigest()}.json"
     with suppress(OSError, ValueError, TypeError):
-        return Scan(*json.loads(record.read_bytes()))
-    with Progress(f"checking {file.path.name}", file.size, unit="token") as progress:
-        found = _scan(file, progress)
+        found = Scan(*json.loads(record.read_bytes()))
+        progress.advance(file.size, took_time=False)
+        return found
+    found = _scan(file, progress)
     with suppress(OSError):  # a data_dir that is read-only costs only time
         record.parent.mkdir(parents=True, exist_ok=True)
         record.write_text(json.dumps(found), "utf-8")
     return found
 
 
-def _scan(file: TokenFile, progress: Progress | None = None) -> Scan:
+def _scan(file: TokenFile, progress: Progress) -> Scan:
     digest, highest = hashlib.sha256(), 0
     for start in range(0, file.size, SCAN_TOKENS):
         tokens = file.read(slice(start, start + SCAN_TOKENS))
@@ -139,6 +140,5 @@ def _scan(file: TokenFile, progress: Progress | None = None) -> Scan:
         highest = max(highest, int(tokens.max()))
         # The same tokens have the same digest, however wide they are in the file.
         digest.update(tokens.astype("<u2" if highest < 1 << 16 else "<u4", copy=False).data)
-        if progress:
-            progress.advance(len(tokens))
+        progress.advance(len(tokens))
     return Scan(digest.hexdigest(), highest)

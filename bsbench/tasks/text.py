@@ -18,8 +18,9 @@ from bsbench.seeds import CPU
 from bsbench.tasks.base import ArrayTask, Batch, Model, Shard, Split, Sums
 
 PADDING = -100  # a target that `cross_entropy` ignores
-# Without dataset.limit_test. A file of tokens can hold far more than any evaluation has time for.
-MAPPED_TOKENS_SCORED = 100_000
+# A file of tokens can hold far more than an evaluation has time for. Unless dataset.limit_test is
+# set, a split is scored up to so many tokens, or so many logits if the vocabulary is large.
+MAPPED_TOKENS_SCORED, MAPPED_LOGITS_SCORED = 200_000, 10**9
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,12 @@ class TextTask(ArrayTask):
         data = self.config.dataset
         assert isinstance(data, TextData)
         texts: Mapping[str, Tensor | MappedTokens]
-        scored: int | None
+        scored = data.limit_test
         if isinstance(self.source, MappedSource):
-            texts, scored = self.source.tokens, data.limit_test or MAPPED_TOKENS_SCORED
+            texts = self.source.tokens
+            scored = scored or min(MAPPED_TOKENS_SCORED, MAPPED_LOGITS_SCORED // self.outputs)
         else:
             texts = {name: torch.from_numpy(array) for name, array in self.source.arrays.items()}
-            scored = data.limit_test
         splits: dict[str, Split] = {}
         for name, limit in ("train", data.limit_train), ("val", scored), ("test", scored):
             text = texts[name][:limit]

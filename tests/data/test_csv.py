@@ -131,11 +131,12 @@ def test_ambiguity_is_named_with_the_key_that_settles_it(content, cause, fix):
     "content, settings, message",
     [
         ("", "", "no table"),
+        ("Survey\n" + text([]), "", "no table"),
         (bytes(range(256)) * 9, "", "not a text file"),
         (text(), "dataset.target=knid", "Did you mean kind"),
         (text().replace(",red,", ',"red,'), "", "line 3.*quote"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_input(content, settings, message):
     with pytest.raises(InputError, match=message):

@@ -51,8 +51,10 @@ def asked(table, settings=""):
         ({"a": LENGTH, "state": [*STATE[:40], *[""] * 20]}, "dataset.skip_unlabelled=true"),
         ({"type": STATE, "veil": "thin", "rings": GRADE, "shore": COLOUR}, "dataset.target=type"),
         ({"a": LENGTH, "hue": ["Red.", *COLOUR[1:]], "y": FLAG}, "dataset.merge_categories=true"),
+        ({"a": LENGTH, "state": STATE, "remark": "none"}, "dataset.target=state"),
+        ({"a": LENGTH, "ok": FLAG, "name": [f"p{n}" for n in range(60)]}, "dataset.target=ok"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_doubt_and_what_settles_it(table, overrides):
     assert asked(table)[1] == overrides

@@ -122,6 +122,12 @@ def test_regression_equals_least_squares_in_the_targets_unit(bench, prices):
     assert run.summary["metric"] == "rmse" and "Test rmse" in bench("report runs").out
 
 
+def test_a_trained_model_knows_merged_categories_by_any_of_their_spellings():
+    Path("t.csv").write_text("hue,label\n" + "red,a\nblue,a\nRed.,b\nblue,b\n" * 5)
+    encoder = task_of(f"{TABLE} dataset.merge_categories=true").encoder
+    assert encoder(pd.DataFrame({"hue": ["Red.", "green"]})).tolist() == [[1, 0], [0, 0]]
+
+
 def test_the_target_is_standardised_from_the_training_fold(prices):
     task = task_of(f"{TABLE} dataset.regression=true")
     assert task.target.mean == pytest.approx(prices.price[task.rows["train"]].mean())
