@@ -88,4 +88,4 @@ def numbered_classes(splits: dict[str, Examples]) -> tuple[dict[str, NDArray], l
     """Return each split's labels as class numbers, and the classes' names in sorted order."""
     classes = np.unique(np.concatenate([examples.labels for examples in splits.values()]))
     labels = {split: np.searchsorted(classes, each.labels) for split, each in splits.items()}
-    return labels, [str(name).removesuffix(".0") for name in classes]
+    return labels, [f"{name:g}" if classes.dtype.kind == "f" else str(name) for name in classes]

@@ -79,15 +79,15 @@ def open_tokens(path: Path, questions: Questions[OwnTextData]) -> TokenFile:
         return TokenFile(path, np.dtype(dtype), HEADER_BYTES, size)
 
     width = questions.config.token_bytes or 2
+    if not questions.config.token_bytes and (other := _other_width(opening)):
+        raise questions.error(
+            f"{path.name} seems to have {other} byte(s) a token, and not the usual 2.",
+            token_bytes=other,
+        )
     if length % width:
         raise InputError(
             f"{path} does not hold whole tokens of {width} bytes. Check that it is complete, or "
             "set dataset.token_bytes."
-        )
-    if not questions.config.token_bytes and (wider := _wider_tokens(opening)):
-        raise questions.error(
-            f"{path.name} seems to have {wider} bytes a token, and not the usual 2.",
-            token_bytes=wider,
         )
     return TokenFile(path, np.dtype(f"<u{width}"), 0, length // width)
 
@@ -103,8 +103,11 @@ def _npy(path: Path) -> TokenFile:
     return TokenFile(path, array.dtype, array.offset, array.size)
 
 
-def _wider_tokens(opening: bytes) -> int | None:
-    """Return 8 or 4 if tokens are that wide, which shows in upper bytes that are all but zero."""
+def _other_width(opening: bytes) -> int | None:
+    """Return how many bytes a token seems to have, unless that is 2."""
+    if len(opening) > 4096 and 0 not in opening:  # any token below 256 would have a zero byte
+        return 1
+    # The upper half of a wide token is all but zero.
     for width in 8, 4:
         halves = np.frombuffer(opening, "<u2", len(opening) // width * width // 2)
         lower, upper = halves[:: width // 2], halves.reshape(-1, width // 2)[:, width // 4 :]

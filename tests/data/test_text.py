@@ -170,6 +170,7 @@ def test_evaluation_is_bounded_unless_more_is_asked_for(monkeypatch):
         ({"a.csv": "text\nab"}, "", "cannot read"),
         ({"a.jsonl": records() + '{"text": "cut'}, "", "line 101"),
         ({"a.jsonl": records() + '{"text": null}'}, "", "line 101.*no text"),
+        ({"a.bin": b"plain bytes" * 500}, "", "Add: dataset.token_bytes=1"),
         ({"a.bin": b""}, "", "holds no"),
         ({"a.bin": b"abc"}, "", "whole tokens"),
         ({"a.bin": with_header(TOKENS)[:-2]}, "", "400 tokens that its header"),
@@ -179,7 +180,7 @@ def test_evaluation_is_bounded_unless_more_is_asked_for(monkeypatch):
         ({"c/train.txt": "a", "c/char.train.txt": "a"}, "", "several train files"),
         ({"c/train.bin": "ab", "c/val.txt": "a"}, "", "mixes tokens"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_bad_input(files, settings, message):
     for name, content in files.items():
