@@ -72,6 +72,7 @@ SAVED_AS = {
     "trailing delimiters": text().replace("\n", ",\n"),
     "no header": text(header=None, change=lambda c: c or "?"),
     "whitespace": text(header=None, delimiter="  ", change=lambda c: (c or "?").rjust(7)),
+    "quotes as characters between tabs": text(delimiter="\t").replace("red", '"dark" red'),
     "an index": text([[str(n), *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
     "names": text([[f"P{n}x", *row] for n, row in enumerate(ROWS)], ["protein", *HEADER]),
 }
@@ -102,14 +103,18 @@ LARGE_IDS = text([[str(n * 7919 % 1000), *row] for n, row in enumerate(ROWS)], N
             "dataset.missing=broken",
         ),
         (with_cell(9, 0, "inf"), "line 11.*dataset.categorical", "dataset.categorical=1"),
-        (with_cell(2, 3, ""), "line 4 has no class.*skip_lines", "dataset.skip_lines=[4]"),
-        (with_cell(2, 3, "a,b"), "line 4: 5 cell.*skip_lines", "dataset.skip_lines=[4]"),
-        (text() + "3.5,12\n", "line 32: 2 cell", "dataset.skip_lines=[32]"),
+        (with_cell(2, 3, ""), "line 4 has no class", "dataset.skip_unlabelled=true"),
+        (
+            with_cell(2, 3, "a,b"),
+            "4 cells a line, unlike line 4.*skip_lines",
+            "dataset.skip_lines=[4]",
+        ),
+        (text() + "3.5,12\n", "unlike line 32", "dataset.skip_lines=[32]"),
         (THREE_DIGITS, "1,025.*dataset.decimal", "dataset.decimal=comma"),
         (text(header=["2020", "2021", "colour", "kind"]), "dataset.header", "dataset.header=true"),
         (
             text([row[::-1] for row in ROWS], HEADER[::-1]),
-            "größe, looks continuous",
+            "größe, has 10 different numbers",
             "dataset.target=kind",
         ),
         (LARGE_IDS, "column 1 could be an ID.*dataset.ignore", "dataset.ignore=[1]"),
@@ -126,11 +131,12 @@ def test_ambiguity_is_named_with_the_key_that_settles_it(content, cause, fix):
     "content, settings, message",
     [
         ("", "", "no table"),
+        ("Survey\n" + text([]), "", "no table"),
         (bytes(range(256)) * 9, "", "not a text file"),
         (text(), "dataset.target=knid", "Did you mean kind"),
         (text().replace(",red,", ',"red,'), "", "line 3.*quote"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_bad_input(content, settings, message):
     with pytest.raises(InputError, match=message):

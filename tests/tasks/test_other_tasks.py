@@ -42,6 +42,16 @@ def test_training_windows_start_anywhere():
     assert {start for inputs, _ in batches for start in inputs[:, 0].tolist()} == set(range(7))
 
 
+@pytest.mark.parametrize("seed", [None, 3])
+@pytest.mark.parametrize("skip", [0, 3, 4, 9])
+def test_windows_do_not_depend_on_how_many_are_drawn_at_once(monkeypatch, seed, skip):
+    monkeypatch.setattr("bsbench.tasks.windows.BATCHES_AT_ONCE", 4)
+    batches = WindowSplit(torch.arange(166), window=5).batches(3, Shard(), seed, skip)
+    starts = torch.cat([batch.pieces[0].data[0][:, 0] for batch in batches])
+    drawn = torch.randint(161, (33,), generator=torch.Generator().manual_seed(3))
+    assert torch.equal(starts, (drawn if seed else torch.arange(0, 165, 5))[3 * skip :])
+
+
 def test_transformer_learns_and_resumes(bench, cut, toy_ptb):
     line = f"{GPT} model.dropout=0.1 optimizer=muon optimizer.lr=0.03 trainer.steps=40"
     whole = bench.train(line)
@@ -110,6 +120,12 @@ def test_regression_equals_least_squares_in_the_targets_unit(bench, prices):
     predicted = bsbench.load_model(run.path, fold=4)(rows).detach().numpy()
     np.testing.assert_allclose(predicted, fitted.predict(rows), rtol=1e-4)
     assert run.summary["metric"] == "rmse" and "Test rmse" in bench("report runs").out
+
+
+def test_a_trained_model_knows_merged_categories_by_any_of_their_spellings():
+    Path("t.csv").write_text("hue,label\n" + "red,a\nblue,a\nRed.,b\nblue,b\n" * 5)
+    encoder = task_of(f"{TABLE} dataset.merge_categories=true").encoder
+    assert encoder(pd.DataFrame({"hue": ["Red.", "green"]})).tolist() == [[1, 0], [0, 0]]
 
 
 def test_the_target_is_standardised_from_the_training_fold(prices):
