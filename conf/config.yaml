@@ -35,6 +35,7 @@ trainer:
   precision: auto
   sync_batch_norm: true
   compile: false
+  cuda_graphs: true
   clip_norm: null
   error_goal: null
   workers: null

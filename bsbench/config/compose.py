@@ -18,6 +18,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.completion_plugin import CompletionPlugin
+from hydra.plugins.config_source import ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
@@ -29,7 +30,7 @@ from omegaconf.errors import (
 )
 from yaml import YAMLError
 
-from bsbench.config import CONF
+from bsbench.config import CONF, PUBLISHED
 from bsbench.config.roles import flatten
 from bsbench.config.schema import CustomOptimizer
 from bsbench.config.validate import unknown_key
@@ -65,13 +66,14 @@ INSTEAD = {
 
 
 class UsersFolder(SearchPathPlugin):
-    """Adds the folder of `--config-dir` to the places where Hydra looks for options."""
+    """This makes Hydra look in the folder of `--config-dir`, and then at the published rivals."""
 
     path: Path | None = None
 
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
         if self.path:
             search_path.append("command-line", f"file://{self.path.absolute()}")
+        search_path.append("published", f"file://{PUBLISHED}")
 
 
 class Composer:
@@ -135,8 +137,10 @@ class Composer:
     def read_option(self, group: str, option: str) -> Any:
         """Return the content of an option's file as plain values."""
         path = f"{group}/{option}"
-        source = next(source for source in self.loader.get_sources() if source.is_config(path))
-        return OmegaConf.to_container(source.load_config(path).config)
+        return OmegaConf.to_container(self._source(path).load_config(path).config)
+
+    def _source(self, path: str) -> ConfigSource:
+        return next(source for source in self.loader.get_sources() if source.is_config(path))
 
     def complete(self, action: str, shell: str) -> None:
         """Print a shell's completions (`query`), or its script to `install` or `uninstall` them."""
@@ -188,8 +192,11 @@ class Composer:
         """
         sections = {word: self._base(self._split([word])[0])[0].optimizer for word in optimizers}
         classes = [word for word, section in sections.items() if "_target_" in list(section)]
-        ours = {f"optimizer={path.stem}" for path in (CONF / "optimizer").iterdir()}
-        return [word for word in classes if word not in ours - {"optimizer=custom"}] or classes
+        return [word for word in classes if not self._is_published(word)] or classes
+
+    def _is_published(self, override: str) -> bool:
+        [option, *_], _ = self._split([override])
+        return self._source(option.replace("=", "/")).provider == "published"
 
     def names_decay(self, overrides: Sequence[str], settings: dict[str, Any]) -> bool:
         """Return false if a user's optimizer has only the weight decay that the recipe gives."""
@@ -330,8 +337,6 @@ def _complete_custom(settings: dict[str, Any], group: str, option: str) -> None:
     name = section.get("name") or (class_name if option == "custom" else option)
     listed = CONF / ("dataset" if group == "task" else group) / f"{name}.yaml"
     is_ours = listed.name in {path.name for path in listed.parent.glob("*")}  # with its case
-    if is_ours and f"_target_: {section['_target_']}\n" in listed.read_text():
-        is_ours = False  # it is that very option, a file that names a class
     section["name"] = f"custom-{name}" if is_ours else name  # it must not pass for ours
     if group == "optimizer":
         section.setdefault("weight_decay", settings["recipe"]["weight_decay"])

@@ -403,6 +403,7 @@ class Trainer(Section):
     # On several GPUs, BatchNorm takes its statistics from the whole batch, and not each its own.
     sync_batch_norm: Annotated[bool, ADDED] = True
     compile: Annotated[bool, METHOD]
+    cuda_graphs: Annotated[bool, NEITHER] = True  # replaying a pass changes no number
     clip_norm: Annotated[PositiveFloat | None, METHOD]  # the gradient is scaled down to this norm
     error_goal: PositiveFloat | None  # tables: a network stops at this training loss
     # Processes that load a user's task's data; null: up to four, if it is slow to load.

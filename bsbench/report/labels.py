@@ -181,7 +181,7 @@ def _defaults(group: str, option: str | None) -> Settings:
             {"range_test": yaml.safe_load((CONF / "config.yaml").read_bytes())["range_test"]}
         )
     else:
-        files = [path for path in (CONF / group).iterdir() if path.stem == option]
+        files = [path for path in CONF.glob(f"**/{group}/*") if path.stem == option]
         given = flatten({group: yaml.safe_load(files[0].read_bytes())}) if files else {}
     for key, value in given.items():
         given[key] = str(value).lower() if isinstance(value, bool | list) else value

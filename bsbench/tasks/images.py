@@ -127,7 +127,8 @@ class ImageTask(ArrayTask):
 
     def measure(self, model: Model, data: Any, carried: None) -> tuple[Sums, None]:
         images, labels = data
-        if isinstance(self.config.model, CustomModel):  # its `view` could fail on channels last
+        # With channels last a user's `view` could fail, and mps gets BatchNorm's gradients wrong.
+        if isinstance(self.config.model, CustomModel) or images.is_mps:
             images = images.clone(memory_format=torch.contiguous_format)
         return classification_sums(self.checked(model(images), len(labels)), labels), None
 

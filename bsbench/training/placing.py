@@ -41,7 +41,8 @@ def suits_graphs(config: Config, world: World) -> bool:
     is_ours = not (config.task or isinstance(config.model, Custom) or may_hook)
     # cuDNN replaces a recurrent layer's dropout state after every seeding, and a graph would not.
     is_recurrent = isinstance(config.model, Lstm)
-    return world.device.type == "cuda" and world.size == 1 and is_ours and not is_recurrent
+    has_one_gpu = world.device.type == "cuda" and world.size == 1
+    return config.trainer.cuda_graphs and has_one_gpu and is_ours and not is_recurrent
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from support import assert_same_run, runs_in
 
 from bsbench.config import compose
@@ -180,8 +181,19 @@ def test_an_optional_closure_is_charged_only_the_gradients_that_it_uses(bench):
 
 
 def test_a_new_built_in_optimizer_is_one_config_file(bench, monkeypatch):
-    shutil.copytree(compose.CONF, "conf")
-    monkeypatch.setattr(compose, "CONF", Path("conf").absolute())
-    Path("conf/optimizer/radam.yaml").write_text("_target_: torch.optim.RAdam\nlr: 0.01\n")
+    shutil.copytree(compose.PUBLISHED, "published")
+    monkeypatch.setattr(compose, "PUBLISHED", Path("published").absolute())
+    Path("published/optimizer/radam.yaml").write_text("_target_: torch.optim.RAdam\nlr: 0.01\n")
     summary = bench.train("--config-dir . optimizer=radam trainer.epochs=9").summary
     assert summary["optimizer"] == "radam" and summary["test_accuracy"] > 0.8
+
+
+def test_a_users_option_file_takes_the_place_of_a_published_one(bench):
+    Path("conf/optimizer").mkdir(parents=True)
+    Path("conf/optimizer/lion.yaml").write_text("_target_: torch.optim.RAdam\nlr: 0.01\n")
+    line = "optimizer=lion,mars +optimizer.decoupled_weight_decay=true trainer.epochs=1"
+    assert bench(f"train -m --config-dir conf {line}").status == 0
+    lion, mars = (yaml.safe_load((run.path / "config.yaml").read_text()) for run in runs_in())
+    assert lion["optimizer"]["_target_"] == "torch.optim.RAdam"
+    assert lion["optimizer"]["decoupled_weight_decay"]
+    assert "decoupled_weight_decay" not in mars["optimizer"]

@@ -52,8 +52,7 @@ def test_graphs_change_no_number(bench, toy_ptb, write_code, monkeypatch, model,
     line = f"{task(model, toy_ptb)} {extra} {GPU}"
     replayed = bench.train(line)
     assert replays or "ReplacesWeights" in extra
-    monkeypatch.setattr("bsbench.training.objective.suits_graphs", lambda *_: False)
-    assert_same_run(replayed, bench.train(line))
+    assert_same_run(replayed, bench.train(f"{line} trainer.cuda_graphs=false"))
 
 
 @pytest.mark.parametrize("model", ["mlp", "cnn", "resnet34", "densenet121", "senet34", *TEXT])
