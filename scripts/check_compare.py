@@ -9,7 +9,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,8 @@ COPY_REPEATS, FASTER_REPEATS = 9, 20  # independent comparisons on each task
 SECRET_SPEED = 1.5
 DRAWS = 300
 KILLS = 12
+STRENGTH_TASKS = ("digits-autoencoder", "digits-shallow-autoencoder")
+STRENGTH_SEEDS, LONG_SEARCH, MOST_GAIN = 10, 100, 1.15
 
 type Finding = tuple[str, bool]
 
@@ -183,6 +185,22 @@ def _finding(runs: pd.DataFrame) -> dict[str, Any]:
     return found
 
 
+def strength(out: Path, tasks: Sequence[str] = STRENGTH_TASKS) -> Iterator[Finding]:
+    """A far longer search makes AdamW only a little faster."""
+    for name in tasks:
+        line = f"{TASKS[name]} optimizer=sgdm,adamw compare.seeds={STRENGTH_SEEDS}"
+        spec = parse_comparison(Composer(), [*shlex.split(line), f"output_dir={out}"])
+        [task] = (each for each in spec.tasks if each.name == name)
+        usual = replace(task, candidates={"adamw": task.candidates["adamw"]})
+        longer = replace(usual, rules=task.rules.replace(trials=LONG_SEARCH, speedup=False))
+        ours, theirs = (made(replace(spec, tasks=[each])) for each in (usual, longer))
+        runs = pd.concat([ours, theirs.assign(optimizer="longer")])
+        gain, _ = task_speedups(runs, judge(runs, "adamw"), "adamw", {})["longer"]
+        assert gain is not None
+        ends = f"[{gain.low:.2f}, {gain.high:.2f}]"
+        yield f"{name}: {gain.value:.2f} times as fast {ends}", gain.value <= MOST_GAIN
+
+
 def kills(out: Path) -> Iterator[Finding]:
     """Killed at random and run again, it gives the same comparison.csv."""
 
@@ -210,7 +228,7 @@ def kills(out: Path) -> Iterator[Finding]:
 
 
 def main() -> int:
-    checks = {check.__name__: check for check in (faster, copies, kills)}
+    checks = {check.__name__: check for check in (faster, copies, strength, kills)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CHECK", help=", ".join(checks))
     parser.add_argument("--out", type=Path, help="keep the runs here, so that the checks resume")

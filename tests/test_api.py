@@ -15,7 +15,7 @@ from bsbench import caches
 from bsbench.custom.notebook import defined, dotted_name
 from bsbench.errors import InputError, RunError
 
-[SIGNUM], [SINE] = (blocks(page, "python") for page in ("compare-your-optimizer.md", "own-task.md"))
+SIGNUM, SINE = (blocks(page, "python")[0] for page in ("compare-your-optimizer.md", "own-task.md"))
 SHORT = ["trainer.steps=20", "trainer.eval_every=10"]
 CALLS = f"""
 import bsbench

@@ -78,7 +78,7 @@ def _search(task: TaskSpec, name: str, seed: int, runs: Runs, first: Runs) -> li
 
     def trial(position: list[float], number: int, rung: int | None = None) -> ComparisonRun:
         point = {candidate.rate: float(f"{10 ** position[0]:.3g}")} if candidate.rate else {}
-        point |= values_at(candidate.space, position[len(point) :])
+        point |= values_at(candidate.space, position[len(point) :], task.data.budget.steps)
         return plan("trial", _trial_seed(seed, number), point, position=position, rung=rung)
 
     middle, trials = [0.5] * size_of(candidate.space), [run for run in runs if run.rung is None]

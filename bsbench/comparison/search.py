@@ -16,13 +16,14 @@ RUNG = 0.5  # decades between neighbours on the ladder of rates
 RATE_SCALE = 0.6  # decades over which scores are taken to be alike; other settings have 1
 NOISE = 0.1  # the variance of a trial, where that of all scores is about 1
 CANDIDATES = 512
+EXPLORATION = 0.5  # deviations; with more, a dozen trials are mostly spent in far corners
 CLIFF_MARGIN = 0.2  # decades
 
 
 def propose(
     positions: Sequence[Sequence[float]], scores: Sequence[float], has_rate: bool, seed: int
 ) -> list[float]:
-    """Return the position to try next: that with the best expected score, less one deviation.
+    """Return the position to try next: that with the best expected score, less some deviation.
 
     A position has the rate's logarithm first, if there is a rate, and then coordinates from 0 to 1.
     """
@@ -33,7 +34,7 @@ def propose(
         centre = tried[_first_lowest(np.where(np.isfinite(scores), expected, np.inf)), 0]
         candidates[:, 0] = centre + RUNG * (2 * candidates[:, 0] - 1)
     mean, deviation = _predict(tried, scores, candidates, has_rate)
-    return candidates[_first_lowest(mean - deviation)].round(4).tolist()
+    return candidates[_first_lowest(mean - EXPLORATION * deviation)].round(4).tolist()
 
 
 def choose(positions: Sequence[Sequence[float]], scores: Sequence[float], has_rate: bool) -> int:

@@ -16,10 +16,15 @@ class Range:
     high: float
     log: bool = True
     from_one: bool = False  # the range is that of 1 minus the value, as suits a momentum
+    memories: float = 0.0  # for a moving average: how many of its memories a run should span
     size = 1  # of the coordinates that choose a value, each from 0 to 1
 
-    def value(self, position: Sequence[float]) -> float:
+    def value(self, position: Sequence[float], steps: float = math.inf) -> float:
         [share] = position
+        if (useful := min(self.memories / steps, self.high / 2)) > self.low:
+            # A short run has little use for a long memory, so most positions go to the others.
+            middle = (1 + math.log(useful / self.low, self.high / self.low)) / 2
+            share **= math.log(middle, 0.5)
         if self.log:
             value = self.low * (self.high / self.low) ** share
         else:
@@ -47,7 +52,7 @@ class Choices:
     def size(self) -> int:
         return int(len(self.values) > 1)
 
-    def value(self, position: Sequence[float]) -> Any:
+    def value(self, position: Sequence[float], steps: float = math.inf) -> Any:
         return self.values[min(int(sum(position) * len(self.values)), len(self.values) - 1)]
 
     def __str__(self) -> str:
@@ -64,8 +69,9 @@ class Several:
     def size(self) -> int:
         return len(self.ranges)
 
-    def value(self, position: Sequence[float]) -> list[float]:
-        return [each.value([share]) for each, share in zip(self.ranges, position, strict=True)]
+    def value(self, position: Sequence[float], steps: float = math.inf) -> list[float]:
+        pairs = zip(self.ranges, position, strict=True)
+        return [each.value([share], steps) for each, share in pairs]
 
     def __str__(self) -> str:
         return ", and ".join(map(str, self.ranges))
@@ -73,8 +79,8 @@ class Several:
 
 type Space = dict[str, Range | Choices | Several]
 
-MOMENTUM = Range(0.02, 0.4, from_one=True)
-SECOND_MOMENT = Range(0.001, 0.1, from_one=True)
+MOMENTUM = Range(0.02, 0.4, from_one=True, memories=8)
+SECOND_MOMENT = Range(0.001, 0.1, from_one=True, memories=2)
 SLOW_MOMENT = Range(1e-4, 0.1, from_one=True)  # a third beta, as AdEMAMix has
 DECOUPLED_DECAY = Range(1e-3, 1.0)
 DECAY_IN_GRADIENT = Range(1e-6, 1e-2)
@@ -112,9 +118,10 @@ def size_of(space: Space) -> int:
     return sum(each.size for each in space.values())
 
 
-def values_at(space: Space, position: Sequence[float]) -> dict[str, Any]:
+def values_at(space: Space, position: Sequence[float], steps: float = math.inf) -> dict[str, Any]:
+    """Return the settings at a position, for a run of so many steps."""
     coordinates = iter(position)
     return {
-        name: each.value([next(coordinates) for _ in range(each.size)])
+        name: each.value([next(coordinates) for _ in range(each.size)], steps)
         for name, each in space.items()
     }

@@ -86,6 +86,9 @@ class UsersSpec(OptimizerSpec):
 
     @property
     def rehearsal(self) -> Rehearsal:
+        rate = self.signature.accepted.get("lr")
+        if self.settings.lr is None and rate and rate.default is Parameter.empty:
+            return UsersSpec(self.config.with_keys({"optimizer.lr": USUAL_RATE})).rehearsal
         return rehearse(self.config, self._build_as_it_comes)
 
     def with_own_decay(self) -> Any:

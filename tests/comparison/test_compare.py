@@ -96,18 +96,19 @@ class Climbs(Plain):
     def step(self):
         self.param_groups[0]["params"][0].data /= 0
 
-class Hidden(torch.optim.SGD):
-    def __init__(self, params):
-        super().__init__(params, 1e-9)
-
 class Rateless(torch.optim.Optimizer):
+    rate = 0.1
+
     def __init__(self, params):
         super().__init__(params, {})
 
     @torch.no_grad()
     def step(self):
         for weight in self.param_groups[0]["params"]:
-            weight -= 0.1 * weight.grad
+            weight -= self.rate * weight.grad
+
+class Hidden(Rateless):
+    rate = 1e-9
 """
 HERE = "hydra/launcher=basic"
 DIGITS = "dataset=digits model.hidden=[16] trainer.steps=20 trainer.eval_every=10"
@@ -118,7 +119,7 @@ TEACHER = "task=mine.Teacher trainer.batch_size=16 trainer.workers=0"
 def own_files(write_code, monkeypatch, request):
     write_code(mine=MINE, other=MINE)
     if "report" not in request.node.name:
-        monkeypatch.setattr(write, "_images", lambda plot: {})
+        monkeypatch.setattr(write, "draw_all", lambda plots: [{}] * len(plots))
 
 
 @pytest.fixture
@@ -240,9 +241,7 @@ def test_automatic_bounds_and_a_full_batch_method_are_timed_too(compare):
 def test_an_optimizer_whose_rate_cannot_be_tuned_cannot_lose(compare):
     table = compare(f"optimizer=mine.Hidden,adamw {DIGITS} compare.trials=3 compare.seeds=3")
     assert table.verdict["Hidden"] == "unclear" and table.difference_high["Hidden"] < 0
-    assert (
-        "could not be tuned, so there is no verdict. Give it an argument lr" in compare.result.out
-    )
+    assert "not found, so there is no verdict. Give it an argument lr" in compare.result.out
 
 
 def test_ranges_variants_and_what_was_left_untuned(compare):
@@ -294,7 +293,7 @@ def test_failures_cost_the_others_nothing(compare):
     assert (
         table.note["Climbs"] == "its trials all diverged" and "Traceback" not in compare.result.err
     )
-    assert "oops (mine.py, line" in table.note["Broken"] and "died" in table.note["Dies"]
+    assert "oops (mine.py, line" in table.note["Broken"] and "status 3" in table.note["Dies"]
     assert table.verdict["Broken"] == table.verdict["Dies"] == "unclear"
     assert table.lr["Brittle"] < 5e-4 and table.bracketed["Brittle"]
     assert "crashed, which counts as diverging" in compare.result.out

@@ -107,3 +107,12 @@ def test_ranges_worked_by_hand():
     assert values_at(space, [1] * 5) == ends
     assert usual_range("momentum", 0) is MOMENTUM
     assert not any(usual_range(*each) for each in [("alpha", 0.5), ("beta", 3), ("momentum", True)])
+
+
+def test_a_short_run_s_search_starts_from_shorter_memories_and_keeps_the_whole_range():
+    betas = usual_range("betas", [0.9, 0.999])
+    # At 80 steps the useful ranges are 0.1 to 0.4, and 0.025 to 0.1.
+    assert betas.value([0.5, 0.5], steps=80) == [0.8, 0.95]
+    assert betas.value([0, 0], steps=80) == [0.98, 0.999]
+    assert betas.value([1, 1], steps=1) == [0.6, 0.9]
+    assert betas.value([0.5, 0.5], steps=2000) == betas.value([0.5, 0.5])

@@ -11,7 +11,7 @@ from bsbench.training.world import World
 
 @pytest.fixture
 def plain_cpu(monkeypatch):
-    monkeypatch.setattr("bsbench.training.methods.lacks_bfloat16", lambda _: True)
+    monkeypatch.setattr("bsbench.training.stepping.lacks_bfloat16", lambda _: True)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_it_stays_only_for_an_optimizer_that_needs_it(plain_cpu, optimizer, stay
     method, resumed = (build_method(make_task(config, CPU), config, 0, World(CPU)) for _ in "ab")
     method.step(0)
     resumed.load_state_dict(method.state_dict())
-    assert bool(method.widening) == bool(resumed.widening) == stays
+    assert bool(method.stepper.widening) == bool(resumed.stepper.widening) == stays
 
 
 def test_muon_resumes_exactly_with_it(bench, cut, plain_cpu):
