@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 EXPERIMENTS := $(basename $(notdir $(wildcard conf/experiment/*.yaml)))
 
-.PHONY: install demo test lint bench results $(EXPERIMENTS)
+.PHONY: install demo test lint bench results rivals $(EXPERIMENTS)
 
 install: $(INSTALLED)
 
@@ -13,9 +13,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 demo: install
-	$(BIN)/bsbench compare optimizer=bsadam,sgdm,adamw output_dir=results/runs/demo
-	$(BIN)/bsbench train -m dataset=iris optimizer=pr,pr+,mpr+ simulations=20 output_dir=results/runs/demo
-	$(BIN)/bsbench report results/runs/demo
+	$(BIN)/bsbench compare optimizer=examples.signum.Signum output_dir=results/runs/demo
 
 test: install
 	$(BIN)/python -m compileall -q bsbench
@@ -33,6 +31,12 @@ bench: install
 # Rebuilds the published tables and figures from results/logs.
 results: install
 	$(BIN)/python -m scripts.results
+
+# Makes the stored rivals anew, in many hours. If it is stopped, the same command resumes.
+rivals: install
+	rm -rf bsbench/reference
+	$(BIN)/python -m scripts.rivals make offline
+	$(BIN)/python -m scripts.rivals make small
 
 # Scaled down: make bsadam-mnist ARGS="trainer.epochs=10 seed=0"
 $(EXPERIMENTS): install

@@ -85,6 +85,9 @@ def load_model(folder: Location, fold: int = 0, *, data: Location | None = None)
         raise InputError(f"{folder} is not a run's folder. `load_runs` has those as `folder`.")
     run = read_run(RunFolder(Path(folder)))
     saved = load_state(run.folder.checkpoint)
+    if run.summary.get("reference"):
+        advice = "Add compare.reference=false to its comparison, to train it here."
+        raise InputError(f"{folder} came with bsbench, without weights. {advice}")
     if run.status != "finished" or not (saved.get("model") or saved.get("models")):
         raise InputError(f"{folder} has no trained model. Its status is {run.status}.")
 

@@ -38,6 +38,7 @@ TASKS = {
     "digits-mlp": "dataset=digits model.hidden=[128,128] trainer.steps=20 trainer.batch_size=64",
     "regression": "dataset=csv dataset.path={table} dataset.target=y trainer.steps=60",
 }
+HERE = "compare.reference=false compare.untuned=false"
 COPY_TASKS = ("digits-mlp", "digits-autoencoder", "regression")
 COPY_REPEATS, FASTER_REPEATS = 9, 20  # independent comparisons on each task
 SECRET_SPEED = 1.5
@@ -100,7 +101,7 @@ def repeated(
     overrides, table = TASKS[name], out / "friedman.csv"
     features, targets = make_friedman1(3000, noise=0.5, random_state=0)
     pd.DataFrame(features).add_prefix("x").assign(y=targets).to_csv(table, index=False)
-    words = shlex.split(f"{overrides.format(table=table)} {line} output_dir={out / name}")
+    words = shlex.split(f"{overrides.format(table=table)} {line} {HERE} output_dir={out / name}")
     composer, tasks = Composer(), []
     for number in range(repeats):
         spec = parse_comparison(composer, [*words, f"seed={SEEDS * number}"])
@@ -188,7 +189,7 @@ def _finding(runs: pd.DataFrame) -> dict[str, Any]:
 def strength(out: Path, tasks: Sequence[str] = STRENGTH_TASKS) -> Iterator[Finding]:
     """A far longer search makes AdamW only a little faster."""
     for name in tasks:
-        line = f"{TASKS[name]} optimizer=sgdm,adamw compare.seeds={STRENGTH_SEEDS}"
+        line = f"{TASKS[name]} {HERE} optimizer=sgdm,adamw compare.seeds={STRENGTH_SEEDS}"
         spec = parse_comparison(Composer(), [*shlex.split(line), f"output_dir={out}"])
         [task] = (each for each in spec.tasks if each.name == name)
         usual = replace(task, candidates={"adamw": task.candidates["adamw"]})
@@ -205,7 +206,7 @@ def kills(out: Path) -> Iterator[Finding]:
     """Killed at random and run again, it gives the same comparison.csv."""
 
     def command(folder: str) -> list[str]:
-        line = f"-m bsbench compare optimizer=bsadam,adamw output_dir={out / folder}"
+        line = f"-m bsbench compare optimizer=bsadam,adamw {HERE} output_dir={out / folder}"
         return [sys.executable, *shlex.split(line)]
 
     subprocess.run(command("whole"), check=True, capture_output=True)

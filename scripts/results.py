@@ -13,7 +13,7 @@ from bsbench.errors import RunError
 from bsbench.report.write import write_report
 from bsbench.runs.comparison import Record, read_comparisons
 from bsbench.runs.files import write_atomically
-from bsbench.runs.folder import find_runs
+from bsbench.runs.folder import RunFolder, find_runs
 from bsbench.runs.reader import has_result
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
@@ -41,15 +41,16 @@ def add(runs: Path, results: Path) -> Path:
     return archive
 
 
+def logs_of(run: RunFolder) -> dict[Path, bytes]:
+    """Return a run's files, without its checkpoint, its picture, or its machine's folders."""
+    files = {path: path.read_bytes() for path in run.own_files if path.suffix in LOG_KINDS}
+    return files | {run.config: FOLDER_KEY.sub(r"\1: null", files[run.config].decode()).encode()}
+
+
 def _logs(runs: Path) -> Files:
-    """Without checkpoints, pictures, or the folders of the machine that they ran on."""
-    files = {}
+    files: dict[Path, bytes] = {}
     for folder in filter(has_result, find_runs(runs)):
-        for path in folder.own_files:
-            if path.suffix in LOG_KINDS:
-                files[path] = path.read_bytes()
-        config = FOLDER_KEY.sub(r"\1: null", folder.config.read_text("utf-8"))
-        files[folder.config] = config.encode()
+        files |= logs_of(folder)
     for path, record in read_comparisons(runs):
         if not isinstance(record, Record):
             raise RunError(f"{path}: {record}")

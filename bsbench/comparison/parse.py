@@ -21,6 +21,7 @@ from bsbench.config.plan import Grid, asked_for, is_for_a_class, launcher_of
 from bsbench.config.schema import CustomOptimizer, Job
 from bsbench.config.validate import validate, validate_rules
 from bsbench.errors import InputError, suggest
+from bsbench.runs.reference import stored_optimizers
 lazy from bsbench.training.users_optimizer import UsersSpec
 
 MAX_COMBINATIONS = 100
@@ -35,6 +36,15 @@ OF_THE_COMMAND = (
     "compare.seeds",
     "compare.baseline",
     "compare.name",
+)
+# With other keys than these, a suite's tasks are no longer those that rivals are stored for.
+LEAVE_THE_TASKS = (
+    "optimizer.",
+    "compare.",
+    "hydra",
+    "output_dir",
+    "data_dir",
+    "trainer.accelerator",
 )
 WARM_UP_KEYS = {"scheduler.warmup_steps", "scheduler.warmup_epochs"}
 INSTEAD_OF_A_LIST = {
@@ -62,8 +72,11 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
             advice = INSTEAD_OF_A_LIST.get(key, "")
             raise InputError(f"{key} takes one value in a comparison.{advice}")
 
+    stored: list[str] = []
     if suite or not asked.keys() & NAMES_A_TASK:
         name = _value(composer, suite[0]) if suite else DEFAULT_SUITE
+        if all(key in NAMES_A_TASK or key.startswith(LEAVE_THE_TASKS) for key in asked):
+            stored = stored_optimizers(name)
         name, lines = _of_suite(composer, name, asked)
     else:
         name, lines = "", {"": asked}
@@ -73,9 +86,9 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
         for line in _combinations({key: values for key, values in grid.items() if key not in own}):
             swept = [word for key, word in line.items() if len(grid[key]) > 1]
             try:
-                tasks.append(
-                    _task(composer, title, swept, line, _variants(composer, optimizers, own))
-                )
+                variants = _variants(composer, optimizers, own)
+                is_alone = len(variants) == 1 and _value(composer, optimizers[0]) not in stored
+                tasks.append(_task(composer, title, swept, line, variants, stored * is_alone))
             except InputError as error:
                 raise InputError(f"{error} (task {title})" if title else str(error)) from None
     if len({task.name for task in tasks}) < len(tasks):
@@ -98,7 +111,8 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
     name = name or ", ".join(dict.fromkeys(re.split(r" \S+=", task.name)[0] for task in tasks))
     flags = ["--config-dir", str(composer.config_dir)] if composer.config_dir else []
     launcher = launcher_of(composer, first[names[baseline]].job)
-    return ComparisonSpec(name, tasks, names[baseline], launcher, [*flags, *words])
+    stored = [each for each in first if each in stored and tasks[0].rules.reference]
+    return ComparisonSpec(name, tasks, names[baseline], launcher, [*flags, *words], stored)
 
 
 def _asked_for(composer: Composer, words: Sequence[str]) -> Grid:
@@ -191,7 +205,11 @@ def _task(
     swept: list[str],
     line: dict[str, str],
     variants: list[tuple[str, dict[str, str]]],
+    rivals: list[str],
 ) -> TaskSpec:
+    """Return a task with the listed optimizers, and with `rivals` as they come."""
+    added = [("", {"optimizer": f"optimizer={name}"}) for name in rivals]
+    variants = [*variants, *added]
     for key in sorted(line.keys() & REFUSED.keys()):
         raise InputError(f"{key} does not apply to a comparison. {REFUSED[key]}")
     line = {key: words[0] for key, words in asked_for(composer, DEFAULTS.split()).items()} | line
@@ -213,9 +231,9 @@ def _task(
             name = _value(composer, words["optimizer"])
         if "_target_" in settings["optimizer"]:
             settings["optimizer"]["name"] = name
-        candidates[f"{name} {label}".strip()] = _candidate(
-            composer, own_line, settings, checked.trials > 0
-        )
+        candidate = _candidate(composer, own_line, settings, checked.trials > 0)
+        is_listed = (label, words) not in added
+        candidates[f"{name} {label}".strip()] = replace(candidate, is_listed=is_listed)
     if not title:
         config = next(iter(candidates.values())).job.config
         data = Path(getattr(config.dataset, "path", None) or config.labels["dataset"]).stem

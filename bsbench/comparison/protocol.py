@@ -35,12 +35,14 @@ def next_jobs(spec: ComparisonSpec, runs: Runs) -> dict[Job, ComparisonRun]:
     """
     made: dict[tuple, list[ComparisonRun]] = defaultdict(list)
     for run in runs:
-        made[run.task, run.optimizer, run.search, run.share].append(run)
+        part = "untuned" if run.purpose == "untuned" else run.share
+        made[run.task, run.optimizer, run.search, part].append(run)
+    runs = [run for run in runs if run.purpose != "untuned"]
     failed = {(run.task, run.optimizer) for run in runs if run.is_fatal}
     jobs: dict[Job, ComparisonRun] = {}
     for task in spec.tasks:
         shares = _shares(spec, task, runs) if task.rules.speedup else []
-        for name in task.candidates:
+        for name, candidate in task.candidates.items():
             if (task.name, name) in failed:
                 continue
             for seed in task.seeds:
@@ -50,17 +52,23 @@ def next_jobs(spec: ComparisonSpec, runs: Runs) -> dict[Job, ComparisonRun]:
                     for share in shares:
                         before = made[task.name, name, seed, share]
                         wanted += _other_budget(task, finals[0], share, before)
+                is_wanted = task.rules.untuned and candidate.has_untuned_runs
+                if is_wanted and not made[task.name, name, seed, "untuned"]:
+                    wanted.append(task.run(name, seed, "untuned", seed, {}))
                 jobs |= {task.job(run): run for run in wanted}
     return jobs
 
 
-def expected_cost(spec: ComparisonSpec) -> tuple[int, int]:
+def expected_cost(spec: ComparisonSpec, without: Sequence[str] = ()) -> tuple[int, int]:
     """Return about how many runs it takes, and steps in all, if no speed-up is large."""
     runs, steps = 0, 0.0
     for task in spec.tasks:
         for name, each in task.candidates.items():
+            if name in without:
+                continue
             walked = BRACKET if each.rate else 0
             shares = [1.0] * (max(task.rules.trials if each.is_tuned else 0, walked) + 1)
+            shares += [1.0] * (task.rules.untuned and each.has_untuned_runs)
             if task.rules.speedup and name == spec.baseline:
                 shares += NEAR_SHARES * (walked + 1)
             shares = shares * len(task.seeds) + [1.0] * (sum(SCOUTING) if each.rate else 0)

@@ -44,15 +44,25 @@ def run_comparison(spec: ComparisonSpec) -> tuple[Comparison, str]:
         f"{', '.join(record.tasks)}, with {spec.rules.seeds} seeds and {record.trials} trials "
         f"for each seed. That is about {runs:,} runs, and {steps:,} steps in all."
     )
+    if spec.stored:
+        own_runs, own_steps = expected_cost(spec, without=spec.stored)
+        note(
+            f"bsbench has stored the runs of {', '.join(spec.stored)} on a CPU. If they match, "
+            f"about {own_runs:,} runs and {own_steps:,} steps are left to make here."
+        )
     if isinstance(executor, Pool):
         note(f"Running {executor.at_once} at a time. The same command resumes.")
     elif isinstance(executor, Cluster):
         note(f"Submitting a job for each search. Logs: {short_path(executor.logs / '.submitit')}")
 
     with Progress("comparing", runs, unit="run") as bar, progress.quietly(), executor:
-        statuses = run_all(spec, record.runs, executor, bar, forcing.stamp)
+        made: list[ComparisonRun] = []
+        statuses = run_all(spec, made, executor, bar, forcing.stamp)
+        for run in made:
+            (record.untuned if run.purpose == "untuned" else record.runs).append(run)
         for task in spec.tasks:
-            record.tasks[task.name].timings = _timings(task, record.runs, executor)
+            costs = _costs(task, record.runs, executor)
+            record.tasks[task.name] = record.tasks[task.name].model_copy(update=costs)
     note(f"Runs: {', '.join(f'{count} {status}' for status, count in statuses.items())}.")
     record.ended = datetime.now(UTC).isoformat()
     finish_comparison(folder, record)
@@ -110,7 +120,7 @@ def run_all(
             for withdrawn in executor.withdraw(its):
                 under_way.pop(withdrawn).summary = {}
         start_what_is_ready(run.task)
-        bar.advance(took_time=outcome.status != "skipped")
+        bar.advance(took_time=outcome.status not in ("skipped", "stored"))
     # The order in which runs happened to end must not show in the results.
     runs.sort(key=lambda run: (run.search, run.share, run.purpose != "trial"))
     return statuses
@@ -135,10 +145,8 @@ def _past_busy_runs(executor: Executor) -> Iterator[tuple[Job, Outcome]]:
         executor.submit(busy)
 
 
-def _timings(
-    task: TaskSpec, runs: list[ComparisonRun], executor: Executor
-) -> dict[str, list[float]]:
-    """Time the optimizers at settings that they chose, now that nothing else is running."""
+def _costs(task: TaskSpec, runs: list[ComparisonRun], executor: Executor) -> dict[str, dict]:
+    """Measure the optimizers at settings that they chose, now that nothing else is running."""
     jobs = {}
     for run in runs:
         summary = run.summary or {}
@@ -146,10 +154,10 @@ def _timings(
             job = task.job(run)
             config, _ = with_bounds(job.config, summary)  # which a range test may have found
             jobs[run.optimizer] = replace(job, config=config)
-    if not task.rules.speedup or len(jobs) < 2:
+    if len(jobs) < 2:
         return {}
     executor.submit([replace(next(iter(jobs.values())), to_time=jobs)])
     [(_, outcome)] = executor.outcomes()
     if outcome.failure:
-        warn(f"There is no speed-up in seconds on {task.name}, as timing failed: {outcome.error}")
+        warn(f"The costs of a step on {task.name} could not be measured: {outcome.error}")
     return outcome.summary

@@ -61,6 +61,7 @@ class Candidate:
     ranges: Space = field(default_factory=dict)  # the user's, which add to the usual ones
     pinned: frozenset[str] = frozenset()  # the settings that are not to be tuned
     may_tune: bool = True
+    is_listed: bool = True  # if not, it is a stored rival that the suite adds
 
     @cached_property
     def optimizer(self) -> OptimizerSpec:
@@ -82,6 +83,15 @@ class Candidate:
     @property
     def is_tuned(self) -> bool:
         return bool(self.rate or size_of(self.space))
+
+    @cached_property
+    def has_untuned_runs(self) -> bool:
+        """Return whether it can run as it comes, and would then differ from its final runs."""
+        try:
+            check_custom(self.job.config)
+        except InputError:  # its rate has no default
+            return False
+        return self.is_tuned
 
     @cached_property
     def space(self) -> Space:
@@ -193,7 +203,8 @@ class TaskSpec:
         warm_up = {"warmup_steps": round(self.warm_up * steps), "warmup_epochs": 0.0}
         epochs = base["optimizer"].get("max_passes") or budget.steps / budget.steps_per_epoch
 
-        trainer = base["trainer"] | {"score_test": "last" if run.purpose == "final" else False}
+        is_scored = run.purpose in ("final", "untuned")
+        trainer = base["trainer"] | {"score_test": "last" if is_scored else False}
         every = candidate.job.config.trainer.eval_every
         if optimizer.is_full_batch:  # it gets as many examples' gradients as the others
             steps, every = math.ceil(run.share * epochs), None
@@ -205,11 +216,12 @@ class TaskSpec:
             "dataset": base["dataset"] | {"val_fraction": self.data.val_fraction},
             "optimizer": base["optimizer"] | optimizer.settings_at(run.point, run.share * epochs),
             "scheduler": base["scheduler"] | warm_up,
-            "trainer": trainer | {"eval_every": every if run.purpose == "final" else steps},
+            "trainer": trainer | {"eval_every": every if is_scored else steps},
         }
         if run.purpose != "final":
             changes["output_dir"] = candidate.job.config.output_dir / TRIALS_FOLDER
-        return replace(candidate.job, config=validate(base | changes, "train"), purpose=run.purpose)
+        config, reference = validate(base | changes, "train"), self.rules.reference
+        return replace(candidate.job, config=config, purpose=run.purpose, takes_reference=reference)
 
 
 @dataclass(frozen=True)
@@ -219,6 +231,7 @@ class ComparisonSpec:
     baseline: str
     launcher: dict[str, Any] = field(default_factory=dict)  # as Hydra's `hydra.launcher`
     command: list[str] = field(default_factory=list)  # the arguments that repeat it
+    stored: list[str] = field(default_factory=list)  # optimizers whose runs bsbench should have
 
     @property
     def rules(self) -> Rules:
@@ -245,6 +258,7 @@ class ComparisonSpec:
                     untuned=each.untuned if each.may_tune else [],
                     description=each.optimizer.description,
                     objection=NO_RATE if each.hides_its_rate else "",
+                    is_listed=each.is_listed,
                 )
                 what = [task.name, task.data.fingerprint, task.warm_up, task.rules.tune_on]
                 ranges = repr([each.ranges, sorted(each.pinned)])

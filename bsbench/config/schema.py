@@ -459,6 +459,8 @@ class Rules(Section):
     seeds: Annotated[int, Field(ge=1, le=1000)] = 5  # each makes a search and one final run
     baseline: str | None = None  # null: adamw if it is listed, else the last one
     speedup: bool = False  # also train the baseline on other budgets
+    untuned: bool = False  # also run each tuned optimizer as it comes
+    reference: bool = True  # use the runs that ship with bsbench, where they are the same
     tune_on: Literal["loss", "metric"] = "loss"  # of the validation split, at the last step
 
 
@@ -582,7 +584,8 @@ class Job:
     names_decay: bool = True  # if not, a user's class keeps a weight decay of its own
     resources: dict[str, Any] = field(default_factory=dict)  # its `hydra.launcher`, on a cluster
     forced_at: str | None = None  # with force=true: when the command was first given
-    purpose: str | None = None  # in a comparison: trial, final or ladder
+    purpose: str | None = None  # in a comparison: trial, final, ladder or untuned
+    takes_reference: bool = False  # whether a run that ships with bsbench may stand in for it
     to_time: dict[str, Job] = field(default_factory=dict)  # if any, it only times these
     definitions: dict[str, Definition] = field(default_factory=dict)  # for another process
 

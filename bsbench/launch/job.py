@@ -26,13 +26,14 @@ from bsbench.launch.devices import (
 from bsbench.launch.identify import content_facts
 from bsbench.launch.ranks import lead_torchrun, run_in_ranks
 from bsbench.launch.run import TensorBoardLogger, carry_out
-from bsbench.launch.timing import time_optimizers
+from bsbench.launch.timing import measure_costs
 from bsbench.progress import note, short_path, warn
 from bsbench.runs.folder import BusyError, RunFolder
 from bsbench.runs.identity import Facts, revisions, run_name
 from bsbench.runs.migrate import earlier_folder
 from bsbench.runs.outcome import Outcome
 from bsbench.runs.reader import DamagedError, StoredRun, has_result, read_run, read_summary
+from bsbench.runs.reference import unpack_run
 from bsbench.runs.writer import (
     RunWriter,
     adopt_finished_rerun,
@@ -52,13 +53,15 @@ def run_job(job: Job, on_start: Callable[[str], object] = lambda _: None) -> Out
     try:
         if job.to_time:
             configs = {name: _settled(each).config for name, each in job.to_time.items()}
-            return Outcome("finished", summary=time_optimizers(configs))
+            return Outcome("finished", summary=measure_costs(configs))
         hardware = resolve_hardware(job.config)
         job = _settled(replace(job, config=with_precision(job.config, hardware)))
         facts = {"accelerator": hardware.accelerator, "world_size": hardware.count}
         facts |= content_facts(job.config)
         folder = _folder_of(job, facts)
         where = str(folder.path)
+        if stored := _stand_in(job, folder):
+            return Outcome("stored", str(stored.folder.path), stored.summary)
         with folder.locked():
             for each in folder, folder.rerun:
                 if drop_damaged_summary(each):
@@ -94,6 +97,13 @@ def _settled(job: Job) -> Job:
 def _folder_of(job: Job, facts: Facts) -> RunFolder:
     path = job.config.output_dir / run_name(job, facts)
     return RunFolder(path if path.exists() else earlier_folder(job, facts, path) or path)
+
+
+def _stand_in(job: Job, folder: RunFolder) -> StoredRun | None:
+    """Return a run that ships with bsbench, unless this one is forced or has been begun here."""
+    if not job.takes_reference or job.config.force or folder.path.exists():
+        return None
+    return unpack_run(job.config.optimizer.name, folder, job.purpose)
 
 
 def _is_to_start_again(job: Job, folder: RunFolder) -> bool:

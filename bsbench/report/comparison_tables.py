@@ -2,44 +2,59 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from bsbench.report import cells, comparison_figures, figures
+from bsbench.report import cells, figures, tuning_figures
 from bsbench.report.comparison import ComparedTask
 from bsbench.report.formats import Cells, Table, as_csv
 from bsbench.report.labels import assignment
+from bsbench.report.leaderboard import leaderboard, speedups
 from bsbench.report.methods import methods
 from bsbench.report.names import Names, slug
+from bsbench.report.proper_names import proper
+from bsbench.report.scaling import scaling_figure, scalings
 from bsbench.report.scores import significant
 from bsbench.report.sections import Plot, Section
 from bsbench.report.style import Palette, palette
-from bsbench.report.wording import bracket, caveats, factor, verdict_lines
+from bsbench.report.wording import MARKS, bracket, budget, caveats, factor, listed, verdict_lines
 from bsbench.runs.comparison import Record
 
-MARKS = {"better": " ▲", "worse": " ▼"}
 MAX_OPTIMIZER_COLUMNS = 4  # more would not fit a page
+UNTUNED = "Untuned test score"
 DETECTABLE = "Smallest detectable difference"
 
 
 def comparison_sections(
     record: Record, tasks: list[ComparedTask], names: Names, subfolder: tuple[str, ...]
 ) -> list[Section]:
+    """Return its sections. The first holds the leaderboard, and then the main table."""
     owner = ("comparison", record.name, *subfolder)
     name = names.of(slug(f"comparison-{record.name}"), owner)
-    colours, plots = palette(tasks[0].record.optimizers), []
-    if any(any(task.rows.in_steps) for task in tasks):
-        caption = "Speed-ups over the baseline, with 95% intervals. An arrowhead is a bound."
-        draw = partial(comparison_figures.speedups, tasks, colours, record.baseline)
-        plots.append(Plot(f"{name}-speedups", caption, draw))
+    colours = palette(tasks[0].record.optimizers)
+    board = leaderboard(record, tasks, names.of(f"{name}-leaderboard", owner))
     table = overview(record, tasks, name)
-    lead, qualified = list(verdict_lines(record, tasks)), list(caveats(record, tasks))
-    sections = [Section(table, plots=plots, lead=lead, caveats=qualified, printed=[table])]
+    paragraph = Table(f"{name}-methods", "Methods", [], [], methods(record, tasks))
+    plots = [
+        Plot(f"{name}-{kind}", caption, draw)
+        for kind, caption, draw in overall_plots(record, tasks, colours)
+    ]
+    sections = [
+        Section(
+            board,
+            [table],
+            plots,
+            lead=list(verdict_lines(record, tasks)),
+            caveats=list(caveats(record, tasks)),
+            for_a_paper=[board, table, paragraph],
+            printed=[table, board],
+        )
+    ]
     for task in tasks:
         if task.rows.seeds.any():
             file = names.of(f"{name}-{slug(task.title, 120)}", (*owner, task.title))
             sections.append(_task_section(task, record.baseline, file, colours))
-    paragraph = Table(f"{name}-methods", "Methods", [], [], methods(record, tasks))
     return [*sections, *map(Section, [*_automatic_bounds(tasks, name), paragraph])]
 
 
@@ -75,6 +90,7 @@ def _csv_row(task: ComparedTask, row: Any, baseline: str, tuned: list[str]) -> d
         **{key: getattr(row, key) for key in ("p_value", "detectable", "diverged")},
         "bracketed": not (row.error or row.objection),
         "note": row.error or row.reason,
+        **{f"untuned_{key}": getattr(row.untuned, key, None) for key in ("mean", "verdict")},
     }
     taken = facts.keys() | results.keys()
     settings = {f"optimizer.{k}" if k in taken else k: row.chosen.get(k) for k in tuned}
@@ -111,7 +127,7 @@ def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
     best = [(number, each) for number, task in enumerate(tasks) for each in _best(task)]
     note = (
         "The test metric's mean and 95% interval, with the best in bold. "
-        f"▲ is better than {record.baseline} and ▼ worse; unmarked is unclear."
+        f"▲ is better than {proper(record.baseline)} and ▼ worse; unmarked is unclear."
     )
     if len(optimizers) <= max(MAX_OPTIMIZER_COLUMNS, len(tasks)):
         header = ["Task", *optimizers]
@@ -121,7 +137,8 @@ def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
         header = ["Optimizer", *titles]
         rows = [list(row) for row in zip(optimizers, *scores, strict=True)]
         bold = frozenset((optimizer, titles[task]) for task, optimizer in best)
-    return Table(name, f"Comparison: {record.name}", header, rows, note, bold)
+    table = Table(name, f"Comparison: {record.name}", header, rows, bold=bold)
+    return table.for_a_paper(note, budget(record, tasks))
 
 
 def _best(task: ComparedTask) -> list[int]:
@@ -131,9 +148,10 @@ def _best(task: ComparedTask) -> list[int]:
 
 
 def _score_cell(task: ComparedTask, row: Any) -> str:
-    mark = MARKS.get(row.verdict, "")
+    mark = f" {MARKS.get(row.verdict, '')}".rstrip()
     if not row.seeds:
-        return "no result" if row.error else f"diverged{mark}"
+        has_crashed = len(row.runs) and not row.diverged
+        return "no result" if row.error or has_crashed else f"diverged{mark}"
     text = task.unit.with_margin(row.mean, row.ci_high)
     return f"{text}{mark} ({row.diverged} diverged)" if row.diverged else text + mark
 
@@ -148,20 +166,24 @@ def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette
     parts = {
         "differences": (
             [*cells.DIFFERENCE, "Corrected p", DETECTABLE],
-            f"From {baseline}, paired by seed. The intervals are not corrected.",
+            f"From {proper(baseline)}, paired by seed. The intervals are not corrected.",
         ),
         "speed-ups": (
             ["In steps", "In seconds"],
             f"Steps count gradient evaluations. The median validation {task.score_name} of "
-            f"{baseline} is {ladder} the budget.",
+            f"{proper(baseline)} is {ladder} the budget.",
+        ),
+        "untuned": (
+            [UNTUNED],
+            f"Each optimizer as it comes, against tuned {proper(baseline)}.",
         ),
         "settings": (["Trials", "Chosen settings"], "The median over the seeds."),
-        "costs": (cells.SPEED, ""),
+        "costs": ([*cells.SPEED, "Peak memory, MB"], ""),
         "tuning costs": (["Trials, seconds", *cells.RANGE_TEST], ""),
     }
     return Section(
         whole.only(["Optimizer", "Seeds", "Diverged", score, "95% interval", "Verdict"]),
-        list(cells.parts_of(whole, list(task.rows.label), parts)),
+        [replace(part, name="") for part in cells.parts_of(whole, list(task.rows.label), parts)],
         [Plot(f"{name}-{kind}", text, draw) for kind, text, draw in task_plots(task, colours)],
         spreadsheet=whole,
     )
@@ -169,7 +191,7 @@ def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette
 
 def _cells(task: ComparedTask, row: Any) -> Cells:
     seconds = sum(summary.get("total_seconds") or 0 for summary in row.trials.summary)
-    speedups = {"In steps": row.in_steps, "In seconds": row.in_seconds}
+    ratios = {"In steps": row.in_steps, "In seconds": row.in_seconds}
     return {
         "Optimizer": row.optimizer,
         **cells.score_cells(task, row),
@@ -177,10 +199,12 @@ def _cells(task: ComparedTask, row: Any) -> Cells:
         **cells.difference_cells(task, row),
         "Corrected p": significant(row.p_value, 2),
         DETECTABLE: task.unit.number(row.detectable),
-        **{key: factor(each) + bracket(each) if each else "" for key, each in speedups.items()},
+        **{key: factor(each) + bracket(each) if each else "" for key, each in ratios.items()},
+        UNTUNED: _score_cell(task, row.untuned) if row.untuned else "",
         "Trials": str(row.trials_per_seed),
         "Chosen settings": ", ".join(assignment(*pair) for pair in row.chosen.items()),
         **cells.speed_cells(row.runs),
+        "Peak memory, MB": significant(row.peak_bytes / 1e6),
         "Trials, seconds": significant(seconds) if seconds else "",
         **cells.range_test_cells(task.runs[task.runs.optimizer == row.optimizer]),
     }
@@ -212,21 +236,43 @@ def _tuned_on(task: ComparedTask, score: float) -> str:
     return task.unit.number(-task.metric.sign * score)
 
 
+def overall_plots(
+    record: Record, tasks: Sequence[ComparedTask], colours: Palette
+) -> Iterator[tuple[str, str, Any]]:
+    """Yield each figure of several tasks: its kind, its caption, and a function that draws it."""
+    if any(any(task.rows.in_steps) for task in tasks):
+        caption = "Speed-ups with 95% intervals. An arrowhead is a bound."
+        caption += " Grey marks are single tasks." * (len(tasks) > 1)
+        yield "speedups", caption, partial(speedups, record, tasks, colours)
+    for number, scaling in enumerate(scalings(tasks), start=1):
+        caption = (
+            f"{listed([task.title for task in scaling.tasks.values()])}. A gain has its 95% "
+            "interval, and a rate is the median over seeds, from the lowest to the highest."
+        )
+        kind = "scaling" if number == 1 else f"scaling-{number}"
+        yield kind, caption, partial(scaling_figure, scaling, record.baseline, colours)
+
+
 def task_plots(task: ComparedTask, colours: Palette) -> Iterator[tuple[str, str, Any]]:
     """Yield each of a task's figures: its kind, its caption, and a function that draws it."""
     caption = "The final runs: the mean over seeds, in a band from the lowest to the highest."
+    if len(task.drawn) < task.rows.seeds.astype(bool).sum():
+        caption += " Of the other optimizers, these figures show only the best."
     yield "losses", caption, partial(figures.losses, task, colours)
-    if any(row.rate and len(row.trials) for row in task.rows.itertuples()):
-        caption = (
-            "The trials of all seeds, which also differ in other settings. A ring marks a chosen "
-            "one, and a marker on the edge diverged or is off the scale."
-        )
-        yield "rates", caption, partial(comparison_figures.rates, task, colours)
-    if any(map(len, task.rows.trials)):
+    trials = (
+        "The trials of all seeds, with a line through the medians of neighbours. They differ in "
+        "the other settings too. A mark on the edge diverged or is off the scale."
+    )
+    if tuning_figures.searched_settings(task):
+        yield "sensitivity", trials, partial(tuning_figures.sensitivity, task, colours)
+    if any(row.rate and len(row.trials) for row in task.drawn):
+        caption = f"{trials} A ring marks a chosen trial."
+        yield "rates", caption, partial(tuning_figures.rates, task, colours)
+    if any(len(row.trials) for row in task.drawn):
         caption = (
             "The best trial so far, as the median over seeds. A line that still falls needs more."
         )
-        yield "trials", caption, partial(comparison_figures.best_so_far, task, colours)
+        yield "trials", caption, partial(tuning_figures.best_so_far, task, colours)
     for run in task.runs.query("purpose == 'range test' and status != 'missing'")[:1].itertuples():
         caption = "The range test that Bsadam's search started from."
         yield "range-test", caption, partial(figures.range_test, run, task.title)

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from bsbench.config.roles import Settings
 from bsbench.config.schema import CONJUGATE_GRADIENT
 from bsbench.report.labels import RATES, assignment, differing_keys, with_detail
+from bsbench.report.proper_names import proper
 from bsbench.report.range_plot import range_figure
 from bsbench.report.scores import (
+    MAX_LINES,
     SPLIT_WORDS,
     TaskResults,
     costs_of_goal,
@@ -29,8 +29,10 @@ from bsbench.report.scores import (
 from bsbench.report.statistics import performance_profiles
 from bsbench.report.style import (
     MARKERS,
+    Chart,
     Palette,
     add_legend,
+    draw,
     line_styles,
     log_axis,
     new_figure,
@@ -40,15 +42,9 @@ from bsbench.report.sweep import Sweep
 from bsbench.runs.folder import RunFolder
 from bsbench.runs.table import axis_of
 
-MAX_LINES = 14
 
-
-def drawn_rows(task: TaskResults) -> list[Any]:
-    return [row for row in task.rows.itertuples() if row.seeds][:MAX_LINES]
-
-
-def learning_curves(task: TaskResults, colours: Palette) -> Figure:
-    rows, splits = drawn_rows(task), task.splits
+def learning_curves(task: TaskResults, colours: Palette) -> Chart:
+    rows, splits = task.drawn, task.splits
     if has_column(task.runs, task.metric.column("train")):
         splits = ["train", *splits]
     figure, panels = new_figure(task.title, len(splits))
@@ -58,8 +54,8 @@ def learning_curves(task: TaskResults, colours: Palette) -> Figure:
             ("train_loss", 1) if is_goal else (task.metric.column(split), task.unit.scale)
         )
         drawn = [scale * curves(row.runs, column) for row in rows]
-        styles = zip(drawn, _styles(rows, colours), strict=True)
-        lines = [_band(axes, each.index, each, style) for each, style in styles]
+        for row, each, style in zip(rows, drawn, _styles(rows, colours), strict=True):
+            _band(axes, row, each.index, each, style)
         axes.set_xlabel(axis_of(rows[0].runs.settings.iat[0]))
         axes.set_ylabel("training error" if is_goal else _axis_name(task, split))
         if task.has_goal:  # conjugate gradient takes tens of epochs, and the others thousands
@@ -67,36 +63,38 @@ def learning_curves(task: TaskResults, colours: Palette) -> Figure:
         else:
             axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
             fit_scores(axes, drawn, task.metric.sign)
-    add_legend(figure, lines, [row.label for row in rows])
+    add_legend(figure)
     return figure
 
 
-def losses(task: TaskResults, colours: Palette) -> Figure:
-    rows, splits = drawn_rows(task), ["train", *task.splits[:1]]
+def losses(task: TaskResults, colours: Palette) -> Chart:
+    rows, splits = task.drawn, ["train", *task.splits[:1]]
     costs = {"gradient evaluations": _steps, "seconds of training": _seconds}
     figure, panels = new_figure(task.title, len(costs), rows=len(splits))
     for axes, (split, cost) in zip(panels, itertools.product(splits, costs), strict=True):
         drawn = [curves(row.runs, f"{split}_loss") for row in rows]
-        styles = zip(rows, drawn, _styles(rows, colours), strict=True)
-        lines = [_band(axes, costs[cost](row.runs), each, style) for row, each, style in styles]
+        for row, each, style in zip(rows, drawn, _styles(rows, colours), strict=True):
+            _band(axes, row, costs[cost](row.runs), each, style)
         axes.set(xlabel=cost, ylabel=f"{SPLIT_WORDS[split]} loss")
         axes.set_xlim(left=0)
         fit_losses(axes, drawn)
-    add_legend(figure, lines, [row.label for row in rows])
+    add_legend(figure)
     return figure
 
 
-def sensitivity(task: Sweep, colours: Palette) -> Figure:
+def sensitivity(task: Sweep, colours: Palette) -> Chart:
     column, sign, scale = task.metric.column(task.splits[0]), task.metric.sign, task.unit.scale
     figure, [axes] = new_figure(task.title)
     grids = rate_grids(task)[:MAX_LINES]
     styles = _styles([grid[0] for grid in grids], colours)
-    lines, drawn = [], []
-    for grid, style, marker in zip(grids, styles, itertools.cycle(MARKERS)):
+    drawn = []
+    for grid, label, style, marker in zip(
+        grids, _grid_labels(grids), styles, itertools.cycle(MARKERS)
+    ):
         rates = np.array([row.settings[_rate_key(row.settings)] for row in grid])
         means = scale * np.array([last_values(row.runs, column).mean() for row in grid])
         drawn += list(means[np.isfinite(means)])
-        lines += axes.plot(rates, means, marker=marker, ms=4, **style)
+        draw(axes, proper(label), rates, means, marker=marker, ms=4, **style)
         failed = rates[[bool(row.diverged) for row in grid]]
         along_edge = {"transform": axes.get_xaxis_transform(), "color": style["color"]}
         axes.plot(failed, np.full(len(failed), 0.5 - 0.47 * sign), "x", **along_edge)
@@ -108,54 +106,51 @@ def sensitivity(task: Sweep, colours: Palette) -> Figure:
         axes.set_yscale("function", functions=(_stretch, _unstretch))
         axes.set_yticks([t for t in (10, 50, 80, 90, 95, 97, 98, 99) if t >= min(drawn) - 5])
         axes.set_ylim(min(drawn) - 0.2 * (100 - min(drawn)), max(drawn) + 0.2 * (100 - max(drawn)))
-    add_legend(figure, lines, _grid_labels(grids))
+    add_legend(figure)
     return figure
 
 
-def profile(task: TaskResults, colours: Palette, cost: str, cost_name: str) -> Figure:
+def profile(task: TaskResults, colours: Palette, cost: str, cost_name: str) -> Chart:
     figure, [axes] = new_figure(f"{task.title}: {cost_name}")
-    rows = drawn_rows(task)
+    rows = task.drawn
     costs = pd.concat([costs_of_goal(row.runs, cost) for row in rows], axis=1, join="inner")
     profiles = performance_profiles(costs.to_numpy())
     # The last hundredth of a curve can reach far to the right.
     end = max([1.5, *(f[np.searchsorted(s, 0.99 * s[-1])] for f, s in profiles if len(f))]) * 1.1
-    lines = []
-    for (factors, shares), style in zip(profiles, _styles(rows, colours), strict=True):
+    for row, (factors, shares), style in zip(rows, profiles, _styles(rows, colours), strict=True):
         heights = [0, *shares, shares[-1] if len(shares) else 0]
-        lines += axes.step([1, *factors, max(end, *factors, 1)], heights, where="post", **style)
+        across = [1, *factors, max(end, *factors, 1)]
+        draw(axes, proper(row.label), across, heights, drawstyle="steps-post", **style)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     if end < 4:
         axes.set_xticks([1, 1.25, 1.5, 2, 2.5, 3, 4])
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.set(xlim=(1, end), ylim=(-0.02, 1.02), ylabel=f"share of {len(costs):,} networks")
-    axes.set_xlabel(f"goal met within this factor of the best method's {cost_name}")
-    add_legend(figure, lines, [row.label for row in rows])
+    axes.set_xlabel(f"goal met within this factor\nof the best method's {cost_name}")
+    add_legend(figure)
     return figure
 
 
-def bounds(task: TaskResults, colours: Palette, row: Any) -> Figure:
+def bounds(task: TaskResults, colours: Palette, row: Any) -> Chart:
     (seed, log), colour = next(iter(logs(row.runs).items())), colours["bsadam"]
-    figure, (rates, clipped) = new_figure(f"{task.title}: {row.label}, seed {seed}", 2)
+    figure, (rates, clipped) = new_figure(f"{task.title}: {proper(row.label)}, seed {seed}", 2)
     held: dict[str, Any] = {"drawstyle": "steps-mid"}
-    bands: dict[str, Any] = {"color": colour, "step": "mid", "lw": 0}
-    handles = {
-        "5% to 95%": rates.fill_between(log.index, log.rate_q05, log.rate_q95, alpha=0.15, **bands),
-        "25% to 75%": rates.fill_between(
-            log.index, log.rate_q25, log.rate_q75, alpha=0.35, **bands
-        ),
-        "median rate": rates.plot(log.rate_q50, color=colour, lw=2.5, **held)[0],
-    }
+    median = {"color": colour, "lw": 2.5, **held}
+    for low, high in ("05", "95"), ("25", "75"):
+        ends, part = (log[f"rate_q{low}"], log[f"rate_q{high}"]), f"{int(low)}% to {high}%"
+        label = "median rate, with 25% to 75% and 5% to 95%"
+        draw(rates, label, log.index, log.rate_q50, *ends, part, **median)
     for side, dashes in ("lower", "--"), ("upper", ":"):
         style = {"color": "black", "linestyle": dashes, **held}
-        [handles[f"{side} bound"]] = rates.plot(log[f"{side}_bound"], **style)
-        clipped.plot(100 * log[f"clipped_{side}"], **style)
+        draw(rates, f"{side} bound", log.index, log[f"{side}_bound"], **style)
+        draw(clipped, f"{side} bound", log.index, 100 * log[f"clipped_{side}"], **style)
     rates.set(yscale="log", ylabel="per-element rate")
     clipped.set(ylabel="elements clipped at each bound, %", ylim=(-2, 102))
     for axes in rates, clipped:
         axes.set_xlabel(axis_of(task.settings))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    add_legend(figure, list(handles.values()), list(handles))
+    add_legend(figure)
     return figure
 
 
@@ -163,12 +158,10 @@ def _styles(rows: Sequence[Any], colours: Palette) -> list[dict[str, Any]]:
     return line_styles([row.runs.optimizer.iat[0] for row in rows], colours)
 
 
-def _band(axes: Axes, across: Any, seeds: pd.DataFrame, style: dict[str, Any]) -> Line2D:
+def _band(axes: Axes, row: Any, across: Any, seeds: pd.DataFrame, style: dict[str, Any]) -> None:
     """Draw the mean over seeds, in a band from the lowest to the highest."""
-    [line] = axes.plot(across, seeds.mean(axis=1), **style, marker="o" if len(seeds) == 1 else "")
-    low, high = seeds.min(axis=1), seeds.max(axis=1)
-    axes.fill_between(across, low, high, color=style["color"], alpha=0.15, lw=0)
-    return line
+    spread = seeds.mean(axis=1), seeds.min(axis=1), seeds.max(axis=1)
+    draw(axes, proper(row.label), across, *spread, marker="o" if len(seeds) == 1 else "", **style)
 
 
 def _axis_name(task: TaskResults, split: str) -> str:
@@ -251,8 +244,8 @@ def _grid_labels(grids: list[list[Any]]) -> list[str]:
     return labels
 
 
-def range_test(run: Any, title: str) -> Figure:
-    return range_figure(RunFolder(Path(run.folder)), plain(f"{title}: range test, seed {run.seed}"))
+def range_test(run: Any, title: str) -> Chart:
+    return range_figure(RunFolder(Path(run.folder)), f"{title}: range test, seed {run.seed}")
 
 
 def _stretch(percent: np.ndarray) -> np.ndarray:

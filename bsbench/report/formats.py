@@ -8,8 +8,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from bsbench.report.proper_names import proper
+
+NAMING_COLUMNS = ("Optimizer", "Against")
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-INTERVAL = re.compile(r"\[[^],]+, [^],]+\]|\S+ ± \S+( [▲▼])?")
+INTERVAL = re.compile(r"(\S+× )?\[[^],]+, [^],]+\]|(\w+ )?\S+×|\S+ ± \S+( [▲▼])?|(\d+[▲?▼] ?)+")
 LATEX_COLUMNS = 66  # about the characters in a line of a 10-point article
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -32,12 +35,13 @@ type Cells = dict[str, str]  # one row of a table, by heading
 
 @dataclass(frozen=True)
 class Table:
-    name: str  # of its files
+    name: str  # of its files; empty if another table's CSV has its columns
     title: str
     header: list[str]
     rows: list[list[str]]
     note: str = ""
     bold: frozenset[tuple[int, str]] = frozenset()  # cells, by row and heading
+    caption: str = ""  # if it is meant for a paper
 
     @classmethod
     def of(cls, name: str, title: str, rows: Sequence[Cells], note: str = "", **more: Any) -> Self:
@@ -51,6 +55,23 @@ class Table:
         places = [self.header.index(column) for column in columns if column in self.header]
         header, *rows = ([line[place] for place in places] for line in [self.header, *self.rows])
         return replace(self, header=header, rows=rows)
+
+    def for_a_paper(self, note: str, budget: str) -> Self:
+        return replace(self, note=note, caption=f"{budget} {note}")
+
+    def for_readers(self) -> Self:
+        """Return it with the optimizers' proper names, where commands and CSV files have ours."""
+        has_names = [heading in NAMING_COLUMNS for heading in self.header]
+        rows = [
+            [
+                proper(cell) if is_name else cell
+                for cell, is_name in zip(row, has_names, strict=True)
+            ]
+            for row in self.rows
+        ]
+        respelt = proper if self.header[:1] == ["Task"] else str
+        bold = frozenset((row, respelt(heading)) for row, heading in self.bold)
+        return replace(self, header=list(map(respelt, self.header)), rows=rows, bold=bold)
 
     def marked(self, plain: Callable[[str], str], bold: str) -> list[list[str]]:
         """Return the rows in one format, given its escaping and its way to write bold."""
@@ -116,7 +137,19 @@ def as_latex(table: Table) -> str:
     comments = [f"% {_one_line(text).replace('^', ' ')}" for text in (table.title, table.note)]
     body = [line(headings), r"\midrule", *map(line, table.marked(latex_text, r"\textbf{…}"))]
     start, end = rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\end{tabular}"
-    return "\n".join([*comments, start, r"\toprule", *body, r"\bottomrule", end, ""])
+    lines = [start, r"\toprule", *body, r"\bottomrule", end]
+    return "\n".join([*comments, *(_floating(table, lines) if table.caption else lines), ""])
+
+
+def _floating(table: Table, tabular: list[str]) -> list[str]:
+    """Make a tabular a float with its caption, unless it is put inside a float or a box."""
+    return [
+        r"\ifinner\def\bsbenchend{}\else\begin{table*}\def\bsbenchend{\end{table*}}%",
+        rf"\centering\caption{{{latex_text(table.caption)}}}\label{{tab:{table.name}}}%",
+        r"\medskip\footnotesize\setlength{\tabcolsep}{3pt}\fi",
+        *tabular[:-1],
+        rf"{tabular[-1]}\bsbenchend",
+    ]
 
 
 def latex_text(text: str) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 
 from bsbench.processes import leave_stopping_to_parent
+from bsbench.report.panels import one_by_one
 from bsbench.report.sections import Plot
-from bsbench.report.style import styled
+from bsbench.report.style import Chart, styled
 
 MAX_PROCESSES = 8
 
@@ -44,12 +45,20 @@ def _files(plot: Plot) -> dict[str, bytes] | str:
     files = {}
     try:
         with styled():
-            figure = plot.draw()
-            for kind, metadata in ("png", {}), ("pdf", {"CreationDate": None}):
-                image = io.BytesIO()
-                figure.savefig(image, format=kind, dpi=150, metadata=metadata)
-                figure.set_layout_engine(None)  # laying it out once is enough
-                files[f"figures/{plot.name}.{kind}"] = image.getvalue()
+            chart = plot.draw()
+            for kind in "png", "pdf":
+                files[f"figures/{plot.name}.{kind}"] = _image(chart, kind)
+            for panel, data in one_by_one(chart):
+                files[f"panels/{plot.name}/{panel}.pdf"] = _image(chart, "pdf")
+                files[f"panels/{plot.name}/{panel}.csv"] = data.encode()
     except (OSError, ValueError, LookupError, AttributeError) as error:
         return str(error)
     return files
+
+
+def _image(chart: Chart, kind: str) -> bytes:
+    image = io.BytesIO()
+    metadata = {"CreationDate": None} if kind == "pdf" else {}
+    chart.savefig(image, format=kind, dpi=150, metadata=metadata)
+    chart.set_layout_engine("none")  # laying it out once is enough
+    return image.getvalue()

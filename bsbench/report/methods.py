@@ -1,5 +1,6 @@
 """A paragraph for a paper that says how a comparison was made, written from its runs."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -7,7 +8,8 @@ import pandas as pd
 from bsbench.report.comparison import ComparedTask
 from bsbench.report.judge import LEVEL
 from bsbench.report.labels import with_detail
-from bsbench.report.wording import listed, rivals_of
+from bsbench.report.proper_names import proper
+from bsbench.report.wording import listed, rivals_of, stored_rivals
 from bsbench.runs.comparison import BRACKET, Record
 
 
@@ -21,7 +23,7 @@ def methods(record: Record, tasks: Sequence[ComparedTask]) -> str:
     correction = f", after Holm's correction over {family}" if count > 1 else ""
     where = listed([_task(task) for task in tasks])
     sentences = [
-        f"We compared {listed(rivals)} with {record.baseline} on {where}.",
+        f"We compared {_named(rivals)} with {proper(record.baseline)} on {where}.",
         *_tuning(record, tasks, runs),
         *_particulars(tasks[0]),
         f"Each optimizer had one final run on {fresh} that no trial used, with the same initial "
@@ -34,7 +36,15 @@ def methods(record: Record, tasks: Sequence[ComparedTask]) -> str:
         sentences.append("A run that diverged is in no mean, and in the test has the worst score.")
     if any(any(task.rows.in_steps) for task in tasks):
         sentences += _speedups(record, tasks, runs)
+    if record.untuned:
+        sentences.append("The untuned runs have each optimizer's defaults, or the settings given.")
+    if stored := stored_rivals(tasks):
+        sentences.append(f"For {_named(stored)} we used runs that ship with bsbench.")
     return " ".join([*sentences, provenance(runs)])
+
+
+def _named(optimizers: Sequence[str]) -> str:
+    return listed(list(map(proper, optimizers)))
 
 
 def _tuning(record: Record, tasks: Sequence[ComparedTask], runs: pd.DataFrame) -> Iterator[str]:
@@ -64,26 +74,29 @@ def _tuning(record: Record, tasks: Sequence[ComparedTask], runs: pd.DataFrame) -
     exception = f" (by the validation metric on {listed(by_metric)})" if by_metric else ""
     yield f"Trials were judged by the validation loss at the last step{exception}."
     yield "No trial saw the test data."
+    covered = defaultdict(list)
     for name, optimizer in tasks[0].record.optimizers.items():
         points = trials.point[trials.optimizer == name]
         moved = [
             key for key in optimizer.space if len({str(point.get(key)) for point in points}) > 1
         ]
         if moved:
-            ranges = listed([with_detail(key, optimizer.space[key]) for key in moved])
-            yield f"For {name} the search covered {ranges}."
+            covered[listed([with_detail(k, optimizer.space[k]) for k in moved])].append(name)
         if len(points) and not optimizer.rate:
-            yield f"No learning rate was found in {name}, so none was tuned."
+            yield f"No learning rate was found in {proper(name)}, so none was tuned."
         elif not len(points) and not optimizer.description:
-            yield f"Nothing was tuned for {name}."
+            yield f"Nothing was tuned for {proper(name)}."
+    for ranges, names in covered.items():
+        yield f"For {_named(names)} the search covered {ranges}."
 
 
 def _speedups(record: Record, tasks: Sequence[ComparedTask], runs: pd.DataFrame) -> Iterator[str]:
     shares = listed([f"{share:g}" for share in sorted(set(runs.share) - {1})])
     is_retuned = ((runs.purpose == "trial") & (runs.share != 1)).any()
     yield (
-        f"For speed-ups, {record.baseline} was also trained with whole schedules on {shares} times "
-        f"the budget{', with its rate bracketed again for each seed' if is_retuned else ''}. A "
+        f"For speed-ups, {proper(record.baseline)} was also trained with whole schedules on "
+        f"{shares} times the budget"
+        f"{', with its rate bracketed again for each seed' if is_retuned else ''}. A "
         "speed-up is the number of gradient evaluations at which it reaches the other's final "
         "validation score, interpolated against their logarithm, over the number that the other "
         "used. Its 95% interval holds the budgets that a paired t test does not reject, and across "
@@ -113,10 +126,7 @@ def _task(task: ComparedTask) -> str:
         return task.title
     # Conjugate gradient has neither a schedule nor clipping.
     run = min(runs, key=lambda run: "scheduler.name" not in run.settings)
-    settings, summary, size = run.settings, run.summary, run.settings["trainer.batch_size"]
-    details = [
-        f"{task.record.steps:,} steps " + (f"at batch size {size}" if size else "on all rows")
-    ]
+    settings, summary, details = run.settings, run.summary, [task.length]
     if "val_rows" in summary:
         unit = "tokens" if "dataset.window" in settings else "examples"
         sizes = [f"{summary[f'{split}_rows']:,}" for split in ("train", "val", "test")]
@@ -154,6 +164,6 @@ def _particulars(task: ComparedTask) -> Iterator[str]:
             yield optimizer.description
         is_unlike = _schedule(task, name) not in ("", shared)
         if is_unlike and not task.row(name).error:
-            yield f"{name} kept its own schedule, or had none by design."
+            yield f"{proper(name)} kept its own schedule, or had none by design."
         if any("range_test_steps" in summary for summary in task.row(name).runs.summary):
-            yield f"In each run, a range test found the bounds of {name}."
+            yield f"In each run, a range test found the bounds of {proper(name)}."

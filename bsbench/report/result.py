@@ -10,9 +10,17 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bsbench.errors import InputError, suggest
-from bsbench.report import comparison_figures, figures
+from bsbench.report import figures
 from bsbench.report.comparison import ComparedTask
-from bsbench.report.comparison_tables import choices_csv, comparison_csv, overview, task_plots
+from bsbench.report.comparison_tables import (
+    choices_csv,
+    comparison_csv,
+    overall_plots,
+    overview,
+    task_plots,
+)
+from bsbench.report.formats import Table
+from bsbench.report.leaderboard import leaderboard
 from bsbench.report.methods import methods
 from bsbench.report.style import palette, styled
 from bsbench.report.wording import caveats, verdict_lines
@@ -22,7 +30,7 @@ from bsbench.runs.outcome import text_table
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """A finished comparison. Printed, or shown in a notebook, it is its table and its verdicts."""
+    """A finished comparison. Printed, or shown in a notebook, it is its tables and its verdicts."""
 
     record: Record
     tasks: list[ComparedTask]
@@ -53,9 +61,9 @@ class Comparison:
         return methods(self.record, self.tasks)
 
     def figure(self, kind: str, task: str | None = None) -> Figure:
-        """Draw `curves`, `losses`, `rates`, `trials` or `speedups`.
+        """Draw `curves`, `losses`, `rates`, `sensitivity`, `trials`, `speedups` or `scaling`.
 
-        All but the last are of one task, which is the first unless `task` names another.
+        All but the last two are of one task, which is the first unless `task` names another.
         """
         tasks = {each.title: each for each in self.tasks}
         if task is not None and task not in tasks:
@@ -64,11 +72,9 @@ class Comparison:
         if not chosen.rows.seeds.any():
             raise InputError(f"No final run on {chosen.title} finished, so it has no figures.")
         colours = palette(chosen.record.optimizers)
-        plots = {name: draw for name, _, draw in task_plots(chosen, colours)}
+        offered = [*task_plots(chosen, colours), *overall_plots(self.record, self.tasks, colours)]
+        plots = {name: draw for name, _, draw in offered}
         plots["curves"] = partial(figures.learning_curves, chosen, colours)
-        if any(any(each.rows.in_steps) for each in self.tasks):
-            baseline = self.record.baseline
-            plots["speedups"] = partial(comparison_figures.speedups, self.tasks, colours, baseline)
         if kind not in plots:
             raise InputError(f"This comparison has no figure {kind}. {suggest(kind, plots)}")
         with styled():
@@ -77,13 +83,16 @@ class Comparison:
     def _sentences(self) -> list[str]:
         return [*caveats(self.record, self.tasks), *verdict_lines(self.record, self.tasks)]
 
+    def _tables(self) -> list[Table]:
+        return [each(self.record, self.tasks, "") for each in (overview, leaderboard)]
+
     def __repr__(self) -> str:
-        table = overview(self.record, self.tasks, "")
-        return "\n".join([table.title, text_table(table.header, table.rows), *self._sentences()])
+        tables = [f"{each.title}\n{text_table(each.header, each.rows)}" for each in self._tables()]
+        return "\n".join([*tables, *self._sentences()])
 
     def _repr_html_(self) -> str:
-        table = overview(self.record, self.tasks, "")
-        cells = pd.DataFrame(table.rows, columns=table.header).to_html(index=False, border=0)
+        frames = [pd.DataFrame(each.rows, columns=each.header) for each in self._tables()]
+        cells = "".join(frame.to_html(index=False, border=0) for frame in frames)
         text = "".join(f"<p>{html.escape(line)}</p>" for line in self._sentences())
         # The classes keep a notebook from reading dollar signs as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{cells}{text}</div>'

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from bsbench.runs.folder import Metric
 
 ROUNDING = 1e-6  # the share of a score that a change in the order of a sum can move it by
 DIVERGED = ("diverged", "no_bounds")  # finding no bounds is a result too, and the worst one
+MAX_LINES = 14  # in one figure
 SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}
 
 
@@ -165,6 +166,11 @@ class TaskResults:
     @property
     def metric(self) -> Metric:
         return self.unit.metric
+
+    @property
+    def drawn(self) -> list[Any]:
+        """Return the rows that its figures show."""
+        return [row for row in self.rows.itertuples() if row.seeds][:MAX_LINES]
 
     @property
     def has_goal(self) -> bool:

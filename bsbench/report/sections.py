@@ -3,16 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from matplotlib.figure import Figure
-
 from bsbench.report.formats import Table
+from bsbench.report.style import Chart
 
 
 @dataclass(frozen=True)
 class Plot:
     name: str  # of its files
     caption: str
-    draw: Callable[[], Figure]
+    draw: Callable[[], Chart]
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,8 @@ class Section:
     more_tables: list[Table] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)  # the most telling first
     folded: bool = False
-    lead: list[str] = field(default_factory=list)  # paragraphs above its table
+    lead: list[str] = field(default_factory=list)  # paragraphs that state its result
     caveats: list[str] = field(default_factory=list)  # paragraphs that qualify those
+    for_a_paper: list[Table] = field(default_factory=list)
     printed: list[Table] = field(default_factory=list)  # for the terminal
     spreadsheet: Table | None = None  # its table's CSV, where that has more columns

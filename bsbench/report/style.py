@@ -6,10 +6,12 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import matplotlib
 import numpy as np
+import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
@@ -26,14 +28,20 @@ COLOURS = {
     "adagrad": "#DDAA33",
     "rmsprop": "#999933",
     "nesterov": "#882255",
-    "sgd": "#332288",
+    "sgd": "#BBBBBB",
     "amsgrad": "#44AA99",
+    "soap": "#332288",
+    "schedulefree": "#8C6D31",
+    "prodigy": "#6699CC",
+    "lion": "#EE8866",
+    "ademamix": "#117733",
+    "mars": "#661100",
     "pr": "#999933",
     "pr+": "#44AA99",
     "mpr+": "#882255",
 }
 # The user's own optimizers stand out, in heavier lines.
-OWN_COLOURS = ["#000000", "#E6002E", "#7B2FBE", "#777777", "#117733", "#CC6677"]
+OWN_COLOURS = ["#000000", "#E6002E", "#7B2FBE", "#777777", "#00A000", "#CC6677"]
 DASHES = ["-", "--", ":", "-.", (0, (7, 2)), (0, (3, 1, 1, 1, 1, 1))]
 MARKERS = "osD^vPX*"
 RC = {
@@ -51,8 +59,21 @@ RC = {
 Palette = dict[str, str]
 
 
-class NotebookFigure(Figure):
-    """A figure that a notebook shows even though pyplot knows nothing of it."""
+class Series(NamedTuple):
+    axes: Axes
+    label: str  # empty for one that the legend leaves out
+    handle: Artist
+    points: pd.DataFrame
+
+
+class Chart(Figure):
+    """A chart knows the data that it shows. A notebook displays it, though pyplot never made it."""
+
+    panel_height = 2.4  # in inches, for a panel on its own and without its legend
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.series: list[Series] = []
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -107,16 +128,53 @@ def plain(text: str, width: int = 100) -> str:
     return textwrap.fill(text, width).replace("$", r"\$")
 
 
-def new_figure(title: str, panels: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    figure = NotebookFigure(figsize=(7, 1.4 + 2.2 * rows), layout="constrained")
-    figure.suptitle(plain(title), fontsize=9)
-    return figure, list(figure.subplots(rows, panels, squeeze=False).flat)
+def new_figure(title: str, panels: int = 1, rows: int = 1) -> tuple[Chart, list[Axes]]:
+    chart = Chart(figsize=(7, 1.4 + 2.2 * rows), layout="constrained")
+    chart.suptitle(plain(title), fontsize=9)
+    return chart, list(chart.subplots(rows, panels, squeeze=False).flat)
 
 
-def add_legend(figure: Figure, handles: Sequence[Any], labels: Sequence[str]) -> None:
+def draw(
+    axes: Axes,
+    label: str,
+    x: Any,
+    y: Any,
+    low: Any = None,
+    high: Any = None,
+    part: str | None = None,
+    **style: Any,
+) -> None:
+    """Draw a series, and keep it for the legend and the CSV.
+
+    `low` and `high` are a band around `y`, or bars along `x` if `y` holds names.
+    """
+    columns = {"part": part, "x": x, "y": y, "low": low, "high": high}
+    given = {k: v if k == "part" else np.asarray(v) for k, v in columns.items() if v is not None}
+    [line] = axes.plot(given["x"], given["y"], **style)
+    if low is not None and given["y"].dtype.kind == "U":
+        axes.hlines(y, low, high, line.get_color(), linewidth=1.8)
+    elif low is not None:
+        step = "mid" if "drawstyle" in style else None
+        shade: Any = {"color": line.get_color(), "alpha": 0.15, "lw": 0, "step": step}
+        axes.fill_between(given["x"], given["low"], given["high"], **shade)
+    points = pd.DataFrame({"series": label or "all"} | given)
+    cast(Chart, axes.figure).series.append(Series(axes, label, line, points))
+
+
+def add_legend(chart: Chart, font_size: float = 9) -> None:
     """Put a legend below the axes, where it hides no data."""
-    columns = max(min(100 // (max(map(len, labels)) + 8), len(labels)), 1)
-    figure.set_figheight(figure.get_figheight() + 0.17 * ((len(labels) - 1) // columns))
+    handles: dict[str, Artist] = {}
+    for each in chart.series:
+        if each.label and each.axes in chart.axes:
+            handles.setdefault(each.label, each.handle)
+    if not handles:
+        return
+    width = int(128 * chart.get_figwidth() / font_size)  # in characters
     # matplotlib leaves out labels that start with an underscore.
-    texts = [plain(label) if label[0] != "_" else f" {plain(label)}" for label in labels]
-    figure.legend(handles, texts, loc="outside lower center", ncols=columns, frameon=False)
+    texts = [" " * (label[0] == "_") + plain(label, width - 8) for label in handles]
+    longest = max(len(line) for text in texts for line in text.splitlines())
+    columns = max(min(width // (longest + 6), len(texts)), 1)
+    lines = sum(text.count("\n") + 1 for text in texts)
+    chart.set_figheight(chart.get_figheight() + 0.02 * font_size * ((lines - 1) // columns))
+    options: Any = {"ncols": columns, "fontsize": font_size, "columnspacing": 1.2}
+    chart.legend(handles.values(), texts, loc="outside lower center", frameon=False, **options)

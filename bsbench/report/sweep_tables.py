@@ -16,6 +16,7 @@ from bsbench.report.labels import BOUNDS, differing_keys, task_keys
 from bsbench.report.names import Names
 from bsbench.report.papers import paper_task, reductions
 from bsbench.report.scores import (
+    MAX_LINES,
     SPLIT_WORDS,
     costs_of_goal,
     curves,
@@ -210,7 +211,7 @@ def _plots(task: Sweep, name: str, names: Names, colours: Palette) -> Iterator[P
     def plot(file: str, caption: str, draw: Any, *more: Any) -> Plot:
         return Plot(f"{name}-{file}", caption, partial(draw, task, colours, *more))
 
-    rows, most = figures.drawn_rows(task), figures.MAX_LINES
+    rows, most = task.drawn, MAX_LINES
     cut = f" Only the best {most} rows are drawn." if len(task.rows) > most else ""
     if task.has_goal and len(rows) > 1:
         caption = f"Dolan-Moré profile. A network that misses the goal never counts.{cut}"

@@ -10,6 +10,8 @@ from bsbench.report.judge import MIN_PAIRS, NO_EFFECT
 from bsbench.report.speedup import Speedup, usable
 from bsbench.runs.comparison import Record
 
+MARKS = {"better": "▲", "worse": "▼"}
+
 
 def rivals_of(record: Record, tasks: Sequence[ComparedTask]) -> list[str]:
     return [name for name in tasks[0].record.optimizers if name != record.baseline]
@@ -19,6 +21,8 @@ def verdict_lines(record: Record, tasks: list[ComparedTask]) -> Iterator[str]:
     is_tuned = any(len(task.row(record.baseline).trials) for task in tasks)
     against = f"tuned {record.baseline}" if is_tuned else record.baseline
     for rival in rivals_of(record, tasks):
+        if not tasks[0].record.optimizers[rival].is_listed:
+            continue
         counts = Counter(task.row(rival).verdict for task in tasks)
         parts = [
             f"{word} on {counts[word]}" for word in ("better", "unclear", "worse") if counts[word]
@@ -33,6 +37,18 @@ def verdict_lines(record: Record, tasks: list[ComparedTask]) -> Iterator[str]:
             if count < len(tasks):
                 line += f", on {count} of the tasks"
         yield f"{line}."
+
+
+def budget(record: Record, tasks: Sequence[ComparedTask]) -> str:
+    """Return a sentence that says what each optimizer got."""
+    lengths = [f"{task.length} on {task.title}" for task in tasks]
+    trials, seeds = max(max(task.rows.trials_per_seed) for task in tasks), tasks[0].record.seeds
+    tuning = f"tuned with {trials} trials" if trials else "with no tuning"
+    if trials and not record.tuned_once:
+        tuning = f"each {tuning} of its own"
+    return (
+        f"The budget is {listed(lengths)}, for {len(seeds)} seed{'s' * (len(seeds) > 1)}, {tuning}."
+    )
 
 
 def factor(speedup: Speedup) -> str:
@@ -55,7 +71,8 @@ def _ratio(value: float) -> str:
 def caveats(record: Record, tasks: Sequence[ComparedTask]) -> Iterator[str]:
     for task in tasks:
         for row in task.rows.itertuples():
-            if remark := ", and ".join(_remarks(task, row)):
+            is_listed = task.record.optimizers[row.optimizer].is_listed
+            if (is_listed or row.error) and (remark := ", and ".join(_remarks(task, row))):
                 yield f"{row.optimizer} on {task.title}: {remark.removesuffix('.')}."
         if len(task.ladder) and usable(task.ladder).empty:
             yield (
@@ -63,8 +80,15 @@ def caveats(record: Record, tasks: Sequence[ComparedTask]) -> Iterator[str]:
                 "from more steps there."
             )
     optimizers = tasks[0].record.optimizers.items()
+    if stored := stored_rivals(tasks):
+        yield (
+            f"Stored runs, which ship with bsbench, were used for {listed(stored)}. To make them "
+            "here instead, add compare.reference=false."
+        )
     if untuned := [
-        f"{listed(each.untuned)} of {name}" for name, each in optimizers if each.untuned
+        f"{listed(each.untuned)} of {name}"
+        for name, each in optimizers
+        if each.untuned and each.is_listed
     ]:
         yield (
             f"These were not tuned: {'; '.join(untuned)}. To tune one, give it a range, as in "
@@ -77,6 +101,15 @@ def caveats(record: Record, tasks: Sequence[ComparedTask]) -> Iterator[str]:
         )
     if len(tasks[0].record.seeds) < MIN_PAIRS:
         yield f"A verdict needs {MIN_PAIRS} seeds."
+
+
+def stored_rivals(tasks: Sequence[ComparedTask]) -> list[str]:
+    """Return the optimizers for which any run that ships with bsbench stood in."""
+    pairs = (
+        pair for task in tasks for pair in zip(task.runs.optimizer, task.runs.summary, strict=True)
+    )
+    stored = {name for name, summary in pairs if summary.get("reference")}
+    return [name for name in tasks[0].record.optimizers if name in stored]
 
 
 def command_line(record: Record) -> str:

@@ -34,6 +34,7 @@ from bsbench.runs.table import Store, read_store
 
 MAX_FIGURES = 60  # each takes about half a second
 MANIFEST = ".report-files"
+REMOVABLE = ("tables/*", "figures/*", "panels/*/*", "*.csv")
 
 type Files = dict[str, bytes]
 type Problems = list[list[str]]  # each is a run, its status and the detail
@@ -78,7 +79,7 @@ def write_report(
         files[name] = _render(template, sections, [made, *remarks], files, bool(tasks)).encode()
     _store(files, out)
 
-    shown = [s for s in compared if s.table.title == f"Comparison: {latest}"][:1] or sections
+    shown = [s for s in compared if s.table.title == f"Leaderboard: {latest}"][:1] or sections
     printed = [text for section in shown for text in _printed(section)]
     return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
 
@@ -95,7 +96,7 @@ def _comparisons(
             continue
         tasks = compared_tasks(record, folder, store.runs)
         parts.append(comparison_sections(record, tasks, names, folder.relative_to(root).parts))
-        name = parts[-1][0].table.name
+        name = parts[-1][0].more_tables[0].name
         for table in edit_tables(record, folder, store.runs, tasks, name):
             parts[-1][0].more_tables.append(table)
             parts[-1][0].printed.append(table)
@@ -110,7 +111,7 @@ def _sweep_runs(store: Store, problems: Problems) -> pd.DataFrame:
     A comparison's run counts only on a task that a sweep has too, since that may have skipped it.
     """
     runs, kept = store.runs, dict[tuple, tuple]()
-    is_swept = runs.task.isin(runs.task[runs.role == ""])
+    is_swept = runs.task.isin(runs.task[["purpose" not in each for each in runs.summary]])
     if not store.records and (count := (~is_swept).sum()):
         advice = "Run its `bsbench compare` again to get a verdict."
         problems.append([f"{count} runs of a comparison", "unfinished", advice])
@@ -128,11 +129,14 @@ def _sweep_runs(store: Store, problems: Problems) -> pd.DataFrame:
 def _table_files(sections: Sequence[Section]) -> Files:
     texts: dict[str, str] = {}
     for section in sections:
-        for table in section.table, *section.more_tables:
+        for table in filter(lambda each: each.name, [section.table, *section.more_tables]):
             wide = section.spreadsheet or table if table is section.table else table
             kinds = {"md": markdown_text(table.note) + "\n", "tex": latex_text(table.note) + "\n"}
             if table.rows:
-                kinds = {"md": as_markdown(table), "tex": as_latex(table)}
+                kinds = {
+                    "md": as_markdown(table.for_readers()),
+                    "tex": as_latex(table.for_readers()),
+                }
                 kinds["csv"] = as_csv(wide.header, wide.rows)
             texts |= {f"tables/{table.name}.{kind}": text for kind, text in kinds.items()}
     return {name: text.encode() for name, text in texts.items()}
@@ -186,12 +190,14 @@ def _store(files: Files, out: Path) -> None:
         out.mkdir(parents=True, exist_ok=True)
         manifest.write_text("\n".join(sorted(earlier | files.keys())))
         for name, content in files.items():
-            (out / name).parent.mkdir(exist_ok=True)
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
             (out / name).write_bytes(content)
-        for path in [*out.glob("tables/*"), *out.glob("figures/*"), *out.glob("*.csv")]:
+        for path in [path for pattern in REMOVABLE for path in out.glob(pattern)]:
             name = path.relative_to(out).as_posix()
             if name in earlier and name not in files:
                 path.unlink()
+                if path.parent.parent == out / "panels" and not any(path.parent.iterdir()):
+                    path.parent.rmdir()
         manifest.write_text("\n".join(sorted(files)))
     except OSError as error:
         raise InputError(

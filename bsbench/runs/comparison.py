@@ -26,7 +26,7 @@ BRACKET = 3  # the best rung of a walk and its two neighbours, which alone count
 TRIALS_FOLDER = "trials"  # for every run but the final ones
 UNFINISHED = ".unfinished"  # in the name of a record's file, so that an earlier result stays whole
 
-type Purpose = Literal["range test", "trial", "final", "ladder"]
+type Purpose = Literal["range test", "trial", "final", "ladder", "untuned"]
 
 
 class ComparisonRun(BaseModel):
@@ -55,7 +55,9 @@ class ComparisonRun(BaseModel):
     @property
     def is_fatal(self) -> bool:
         """Return whether it ends its optimizer's runs. A trial's crash is only the worst score."""
-        return bool(self.failure and (self.purpose, self.failure.kind) != ("trial", "crash"))
+        if not self.failure or self.purpose == "untuned":
+            return False
+        return (self.purpose, self.failure.kind) != ("trial", "crash")
 
 
 class OptimizerRecord(BaseModel):
@@ -66,6 +68,7 @@ class OptimizerRecord(BaseModel):
     untuned: list[str] = []  # its other numeric settings
     description: str = ""  # for the methods paragraph: how it was treated unlike the others
     objection: str = ""  # why it gets no verdict, beside what its runs show
+    is_listed: bool = True  # if not, it is a stored rival that the suite added
 
 
 class TaskRecord(BaseModel):
@@ -75,6 +78,7 @@ class TaskRecord(BaseModel):
     optimizers: dict[str, OptimizerRecord]
     # Seconds per epoch of gradients, in each of several rounds that the optimizers took in turns.
     timings: dict[str, list[float]] = {}
+    peak_bytes: dict[str, int] = {}  # that tensors took in a step, without the data
 
 
 class Record(BaseModel):
@@ -86,6 +90,7 @@ class Record(BaseModel):
     tasks: dict[str, TaskRecord]
     digests: list[str]  # one for each thing that it measures, such as an optimizer on a task
     runs: list[ComparisonRun] = []
+    untuned: list[ComparisonRun] = []  # each optimizer as it comes, beside the comparison proper
     before_edit: list[ComparisonRun] = []  # of each edited optimizer's previous version
     tuned_once: str = ""  # if one search served all seeds, how that was done
     started: str = ""

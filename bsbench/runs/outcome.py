@@ -10,11 +10,12 @@ from bsbench.errors import Failure, RunError
 from bsbench.runs.comparison import TRIALS_FOLDER
 from bsbench.runs.folder import RESULT_STATUSES, Row, Summary
 from bsbench.runs.reader import read_runs
+from bsbench.runs.reference import REFERENCE_FOLDER
 
 
 @dataclass(frozen=True)
 class Outcome:
-    # finished, skipped, diverged, no_bounds, failed, busy, interrupted or not started
+    # finished, skipped, stored, diverged, no_bounds, failed, busy, interrupted or not started
     status: str
     folder: str = ""
     summary: Summary = field(default_factory=dict)
@@ -33,7 +34,7 @@ class Outcome:
     def ok(self) -> bool:
         """Return whether it has a result. Finding no bounds is one, unless they were the aim."""
         wants_bounds = self.summary.get("command") == "lr-range-test"
-        has_result = self.status == "skipped" or self.status in RESULT_STATUSES
+        has_result = self.status in ("skipped", "stored", *RESULT_STATUSES)
         return has_result and (not wants_bounds or "max_lr" in self.summary)
 
     @property
@@ -86,7 +87,8 @@ def list_runs(root: Path) -> str:
     """Return the table that `bsbench runs` prints."""
     rows, trials = [], 0
     for name, run in read_runs(root):
-        if Path(name).parent.name == TRIALS_FOLDER and getattr(run, "summary", {}).get("purpose"):
+        is_apart = Path(name).parent.name in (TRIALS_FOLDER, REFERENCE_FOLDER)
+        if is_apart and getattr(run, "summary", {}).get("purpose"):
             trials += 1
         elif isinstance(run, RunError):
             rows.append([name, "damaged", str(run)])
@@ -100,7 +102,7 @@ def list_runs(root: Path) -> str:
     )
     if trials:
         lines.append(
-            f"{trials} trials of comparisons are not listed. Name their folder to see them."
+            f"{trials} trials and stored runs are not listed. Name their folder to see them."
         )
     return "\n".join(lines) or f"No runs in {root}."
 

@@ -7,7 +7,7 @@ It has a row per run, and these columns:
     task           A digest that is equal for runs that may be compared.
     optimizer      The optimizer's name.
     group          A digest that is equal for runs that differ in nothing but the seed.
-    role           In a comparison `trial`, `final` or `budget`, and otherwise empty.
+    role           In a comparison `trial`, `final` or `budget`. Empty for any other run.
     latest         False if a later run has newer code, or no comparison uses it any more.
     settings       A dict, by dotted key, of all that decides its numbers but the seed.
     summary, config, log, folds
@@ -90,7 +90,7 @@ def comparison_runs(record: Record, folder: Path, runs: pd.DataFrame) -> pd.Data
         row = row if row["status"] in RESULT_STATUSES else missing
         summary, task = row["summary"], record.tasks[run.task]
         own: dict[str, Any] = {
-            "role": ROLES[run.purpose],
+            "role": ROLES.get(run.purpose, ""),
             "score": tuning_score(summary, task.tune_on),
         }
         own |= {"error": _error(run, summary), "summary": summary}
@@ -101,7 +101,7 @@ def comparison_runs(record: Record, folder: Path, runs: pd.DataFrame) -> pd.Data
 def _error(run: ComparisonRun, summary: Summary) -> str:
     if run.failure:
         return run.failure.message if run.is_fatal else ""
-    if not summary and run.share == 1 and run.purpose != "range test":
+    if not summary and run.share == 1 and run.purpose in ("trial", "final"):
         return f"Its run {run.run} is missing or unfinished."
     # A summary has null for a number that is not finite. A perplexity can honestly overflow.
     metric, is_final = (
@@ -184,14 +184,18 @@ def _digest(settings: Settings) -> str:
 
 def _mark_latest(rows: list[dict[str, Any]], records: list[tuple[Path, Record]]) -> None:
     # A comparison that skips a run shows that its code is in use again.
-    used = {str(at / run.run): each.ended for at, each in reversed(records) for run in each.runs}
+    used = {
+        str(at / run.run): each.ended
+        for at, each in reversed(records)
+        for run in (*each.runs, *each.untuned)
+    }
 
     def last_use(row: dict[str, Any]) -> str:
         return max(str(row["summary"].get("started", "")), used.get(row["folder"], ""))
 
     newest = {part: code for row in sorted(rows, key=last_use) for part, code in _versions(row)}
     for row in rows:
-        is_in_use = not row["role"] or row["folder"] in used
+        is_in_use = "purpose" not in row["summary"] or row["folder"] in used
         row["latest"] = is_in_use and all(newest[part] == code for part, code in _versions(row))
 
 

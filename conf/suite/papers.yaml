@@ -1,6 +1,6 @@
 # The Bsadam paper's tasks at full length, for GPUs. At that length a classifier's validation loss
 # rises while its accuracy still improves, so the metric decides.
-shared: compare.speedup=true compare.tune_on=metric
+shared: compare.speedup=true compare.untuned=true compare.tune_on=metric
 tasks:
   cifar10-resnet34: dataset=cifar10 model=resnet34
   cifar10-densenet121: dataset=cifar10 model=densenet121

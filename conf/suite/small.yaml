@@ -1,5 +1,5 @@
 # For a CPU. Every budget ends while AdamW still gains clearly from twice the steps.
-shared: compare.speedup=true
+shared: compare.speedup=true compare.untuned=true
 tasks:
   mnist-cnn: dataset=mnist model=cnn trainer.steps=1000 trainer.batch_size=64 trainer.eval_every=100
   mnist-autoencoder: >-

@@ -107,9 +107,10 @@ def table_rows() -> Iterator[Comparison]:
 
 def compare_rows() -> Iterator[Comparison]:
     plain = [sys.executable, str(Path(__file__).with_name("plain_comparison.py")), "results/runs"]
+    line = "compare optimizer=bsadam,sgdm,adamw compare.reference=false compare.untuned=false"
     ours, theirs = [], []
     with scratch() as folder:
         for _ in range(3):
-            ours.append(seconds(bsbench("compare optimizer=bsadam,sgdm,adamw"), folder))
+            ours.append(seconds(bsbench(line), folder))
             theirs.append(seconds(plain, folder, afresh=False))
     yield Comparison("`compare`, offline suite, with its report", "a plain script", ours, theirs)
