@@ -32,9 +32,10 @@ Location = str | PathLike[str]
 def load_runs(folder: Location = "results/runs") -> pd.DataFrame:
     """Return a row per run below a folder, with its settings by dotted key and its summary.
 
-    `role` is `trial`, `final` or `budget` in a comparison, and otherwise empty. `latest` is false
-    for older versions of the code, and for runs that no comparison uses any more. Runs with the
-    same `task_id` may be compared, and those with the same `group_id` differ only in their seed.
+    `role` is `trial`, `final`, `budget` or `untuned` in a comparison, and otherwise empty.
+    `latest` is false for older versions of the code, and for runs that no comparison uses any more.
+    Runs with the same `task_id` may be compared, and those with the same `group_id` differ only in
+    their seed.
     """
     return pd.DataFrame(map(_columns, _runs(folder)))
 

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, blocks, runs_in
 
+from bsbench.comparison.parse import parse_comparison
+from bsbench.config.compose import Composer
+
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("results/*.md")]
 
 
@@ -49,10 +52,18 @@ def run_commands(script):
     return result.stdout
 
 
-def test_compare_your_optimizer_page():
-    out = follow("compare-your-optimizer.md", "compare.trials=4 compare.seeds=1 trainer.steps=20")
-    assert "Signum against tuned adamw" in out
-    assert "Signum" in Path("results/runs/report/tables/comparison-offline.tex").read_text("utf-8")
+def test_compare_your_optimizer_page(bench, write_code, monkeypatch):
+    monkeypatch.setattr("bsbench.report.write.MAX_FIGURES", 0)
+    write_code(mine=blocks("compare-your-optimizer.md", "python")[0])
+    [first], recipes = (blocks("compare-your-optimizer.md", kind) for kind in ("bash", "sh"))
+    result = bench(f"{first.removeprefix('bsbench')} compare.trials=3 compare.seeds=1")
+    assert "Signum against tuned adamw" in result.out
+    board = Path("results/runs/report/tables/comparison-offline-leaderboard.csv").read_text("utf-8")
+    assert len(board.splitlines()) == 1 + 1 + 16
+
+    ablation, scaling, _ = (parse_comparison(Composer(), each.split()[2:]) for each in recipes)
+    assert list(ablation.tasks[0].candidates) == [ablation.baseline, "Signum beta=0.0"]
+    assert len(scaling.tasks) == 3
 
 
 def test_own_code_page():

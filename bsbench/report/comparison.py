@@ -135,7 +135,7 @@ def _untuned(
         return {}
     own = comparison_runs(record.model_copy(update={"runs": record.untuned}), folder, stored)
     tuned = runs[(runs.optimizer == record.baseline) & (runs.role == "final")].assign(optimizer="")
-    own = own[own.task.isin(tuned.task)]
+    own = own[own.task.isin(tuned.task)].assign(role="final")
     if own.empty:
         return {}
     verdicts = judge(pd.concat([own, tuned]).drop(columns="purpose"), "")

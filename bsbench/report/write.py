@@ -111,7 +111,7 @@ def _sweep_runs(store: Store, problems: Problems) -> pd.DataFrame:
     A comparison's run counts only on a task that a sweep has too, since that may have skipped it.
     """
     runs, kept = store.runs, dict[tuple, tuple]()
-    is_swept = runs.task.isin(runs.task[["purpose" not in each for each in runs.summary]])
+    is_swept = runs.task.isin(runs.task[runs.role == ""])
     if not store.records and (count := (~is_swept).sum()):
         advice = "Run its `bsbench compare` again to get a verdict."
         problems.append([f"{count} runs of a comparison", "unfinished", advice])

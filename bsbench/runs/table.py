@@ -7,7 +7,7 @@ It has a row per run, and these columns:
     task           A digest that is equal for runs that may be compared.
     optimizer      The optimizer's name.
     group          A digest that is equal for runs that differ in nothing but the seed.
-    role           In a comparison `trial`, `final` or `budget`. Empty for any other run.
+    role           In a comparison `trial`, `final`, `budget` or `untuned`, and otherwise empty.
     latest         False if a later run has newer code, or no comparison uses it any more.
     settings       A dict, by dotted key, of all that decides its numbers but the seed.
     summary, config, log, folds
@@ -32,7 +32,13 @@ from bsbench.runs.identity import FACTS
 from bsbench.runs.migrate import same_code
 from bsbench.runs.reader import StoredRun, read_runs
 
-ROLES = {"range test": "trial", "trial": "trial", "final": "final", "ladder": "budget"}
+ROLES = {
+    "range test": "trial",
+    "trial": "trial",
+    "final": "final",
+    "ladder": "budget",
+    "untuned": "untuned",
+}
 COLUMNS = [
     *("run", "folder", "status", "seed", "task", "optimizer", "group", "role", "latest"),
     *("settings", "summary", "config", "log", "folds"),
@@ -90,7 +96,7 @@ def comparison_runs(record: Record, folder: Path, runs: pd.DataFrame) -> pd.Data
         row = row if row["status"] in RESULT_STATUSES else missing
         summary, task = row["summary"], record.tasks[run.task]
         own: dict[str, Any] = {
-            "role": ROLES.get(run.purpose, ""),
+            "role": ROLES[run.purpose],
             "score": tuning_score(summary, task.tune_on),
         }
         own |= {"error": _error(run, summary), "summary": summary}
@@ -195,7 +201,7 @@ def _mark_latest(rows: list[dict[str, Any]], records: list[tuple[Path, Record]])
 
     newest = {part: code for row in sorted(rows, key=last_use) for part, code in _versions(row)}
     for row in rows:
-        is_in_use = "purpose" not in row["summary"] or row["folder"] in used
+        is_in_use = not row["role"] or row["folder"] in used
         row["latest"] = is_in_use and all(newest[part] == code for part, code in _versions(row))
 
 
