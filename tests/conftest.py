@@ -74,6 +74,13 @@ def isolated(tmp_path, monkeypatch, dead_port, request):
     caches.clear()
 
 
+@pytest.fixture(autouse=True)
+def without_figures(monkeypatch, request):
+    """Drawing is slow, so only a test with "figures" in its name gets any."""
+    if "figures" not in request.node.name:
+        monkeypatch.setattr("bsbench.report.write.draw_all", lambda plots: [{}] * len(plots))
+
+
 @pytest.fixture
 def bench(capfd):
     bench = Bench(capfd)

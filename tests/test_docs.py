@@ -52,8 +52,7 @@ def run_commands(script):
     return result.stdout
 
 
-def test_compare_your_optimizer_page(bench, write_code, monkeypatch):
-    monkeypatch.setattr("bsbench.report.write.MAX_FIGURES", 0)
+def test_compare_your_optimizer_page(bench, write_code):
     write_code(mine=blocks("compare-your-optimizer.md", "python")[0])
     [first], recipes = (blocks("compare-your-optimizer.md", kind) for kind in ("bash", "sh"))
     result = bench(f"{first.removeprefix('bsbench')} compare.trials=3 compare.seeds=1")

@@ -20,7 +20,7 @@ stale
 """
 
 
-def test_logs_rebuild_the_same_report_and_the_page(bench):
+def test_logs_rebuild_the_same_report_figures_and_page(bench):
     runs, published = Path("study").resolve(), Path("published")
     bench(f"{SWEEP} seed=0,1 output_dir={runs} data_dir={runs}")
     bench("report study --out direct")

@@ -12,7 +12,7 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from bsbench.report.comparison import ComparedTask, overall_speedups
 from bsbench.report.formats import Cells, Table
 from bsbench.report.proper_names import proper
-from bsbench.report.scores import last_values, significant
+from bsbench.report.scores import last_values
 from bsbench.report.speedup import Speedup
 from bsbench.report.style import MARKERS, Chart, Palette, add_legend, draw, new_figure, plain
 from bsbench.report.wording import MARKS, bracket, budget, factor
@@ -102,7 +102,7 @@ def _ratio(pairs: list[list[float]]) -> str:
     """Return the geometric mean of some pairs' ratios, if all their numbers are positive."""
     if not (np.array(pairs) > 0).all():
         return ""
-    return f"{significant(statistics.geometric_mean(one / other for one, other in pairs))}×"
+    return f"{statistics.geometric_mean(one / other for one, other in pairs):.2f}×"
 
 
 def speedups(record: Record, tasks: Sequence[ComparedTask], colours: Palette) -> Chart:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from bsbench.config.schema import Config, Definition
 from bsbench.custom import notebook
 from bsbench.custom.conventions import parts_with_modes, takes_closure
+from bsbench.progress import quietly
 from bsbench.seeds import aside
 from bsbench.training import optimizer_spec
 from bsbench.training.parameters import Parameters
@@ -28,7 +29,7 @@ def _moves(config: Config, own_decay: float, added_decay: float) -> Tensor:
     """Return the weights of a small network after a few steps on a fixed loss."""
     changes = {"weight_decay": float(own_decay), "decay_on": "all"}
     spec = optimizer_spec(config.replace(optimizer=config.optimizer.replace(**changes)))
-    with aside(0):
+    with aside(0), quietly():
         model = nn.Sequential(
             nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 8)
         )

@@ -13,6 +13,7 @@ from bsbench.custom.conventions import takes_closure, takes_schedule
 from bsbench.custom.opened_files import with_files_read
 from bsbench.errors import InputError
 from bsbench.optim.combined import MatrixSplit, auxiliary_groups
+from bsbench.progress import quietly
 from bsbench.seeds import CPU, aside
 from bsbench.tasks import make_task
 from bsbench.training.objective import run_once
@@ -48,7 +49,7 @@ def rehearse(config: Config, build_optimizer: Callable) -> Rehearsal:
 
 def _rehearse(config: Config, build_optimizer: Callable) -> Rehearsal:
     seen = Rehearsal()
-    with aside(0), closing(make_task(config, CPU)) as task:
+    with aside(0), quietly(), closing(make_task(config, CPU)) as task:
         model, files = with_files_read(partial(_on_the_cpu, task.model, 0))
         seen.files_read["task" if config.task else "model"] = files
         if not isinstance(config.optimizer, CustomOptimizer) or model is None:

@@ -1,6 +1,9 @@
 """The `OptimizerSpec` of a user's class or function, which is found out by inspecting it."""
 
+import io
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import cached_property, partial
 from inspect import Parameter
@@ -9,6 +12,7 @@ from typing import Any
 
 from torch import optim
 
+from bsbench import progress
 from bsbench.config.schema import Job, PlainSchedule
 from bsbench.custom.conventions import check_extra_calls, is_named_schedule_free
 from bsbench.custom.optimizer import OptimizerCall, Signature
@@ -140,7 +144,9 @@ class UsersSpec(OptimizerSpec):
         refusals: list[Exception] = []
         for way in self._ways_to_build(parameters, budget):
             try:
-                optimizer = way()
+                # Some announce their settings, which a comparison would repeat hundreds of times.
+                with redirect_stdout(io.StringIO() if progress.quiet else sys.stdout):
+                    optimizer = way()
             except REFUSALS as error:
                 refusals.append(error)
             else:

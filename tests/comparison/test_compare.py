@@ -16,7 +16,6 @@ from bsbench.comparison.protocol import next_jobs
 from bsbench.config.compose import Composer
 from bsbench.errors import Failure, InputError
 from bsbench.launch import executor
-from bsbench.report import write
 
 MINE = """
 import os
@@ -116,10 +115,8 @@ TEACHER = "task=mine.Teacher trainer.batch_size=16 trainer.workers=0"
 
 
 @pytest.fixture(autouse=True)
-def own_files(write_code, monkeypatch, request):
+def own_files(write_code):
     write_code(mine=MINE, other=MINE)
-    if "report" not in request.node.name:
-        monkeypatch.setattr(write, "draw_all", lambda plots: [{}] * len(plots))
 
 
 @pytest.fixture
@@ -145,7 +142,7 @@ def all_runs():
     return runs_in() + runs_in("results/runs/trials")
 
 
-def test_from_a_class_to_the_verdict_and_its_report(compare, bench):
+def test_from_a_class_to_the_verdict_and_its_figures(compare, bench):
     line = "compare.speedup=true compare.trials=6 compare.seeds=4"
     table = compare(f"optimizer=mine.Plain,adamw,bsadam {DIGITS} {line}")
     said = int(re.search(r"about (\d+) runs", compare.result.err)[1])
@@ -181,8 +178,8 @@ def test_from_a_class_to_the_verdict_and_its_report(compare, bench):
     assert list(choices.test_score) == pytest.approx(list(ours.test_accuracy))
     assert choices.lr.nunique() == 4 and table.lr["bsadam"] == pytest.approx(choices.lr.median())
     page = (report / "index.html").read_text()
-    assert page.index("against tuned adamw") < page.index("<table") < page.index("<nav")
-    assert page.count("<img") == 4 and "damaged" not in page and "own schedule" not in page
+    assert page.index("<table") < page.index("against tuned adamw") < page.index("<nav")
+    assert page.count("<img") == 5 and "damaged" not in page and "own schedule" not in page
     again = bench("report --out again").out
     assert again.split("Report:")[0] == compare.result.out.split("Report:")[0]
     assert Path("again/comparison.csv").read_bytes() == (report / "comparison.csv").read_bytes()

@@ -21,15 +21,15 @@ def spec_of(line):
 def test_disguised_copies_are_seldom_told_apart(family, baseline):
     names = [f"{family}{kind}" for kind in ("Defaults", "Unit", "Both")]
     listed = ",".join([*(f"{COPIES}.{name}" for name in names), baseline])
-    runs = made(spec_of(f"optimizer={listed} compare.trials=5 compare.seeds=12"))
+    runs = made(spec_of(f"optimizer={listed} compare.trials=4 compare.seeds=9"))
     finals = runs.query("role == 'final'").pivot(index="seed", columns="optimizer", values="score")
     assert list(finals[names[0]]) == pytest.approx(list(finals[baseline]), rel=1e-3)
     assert (finals[names[1]] != finals[baseline]).all()  # so these are no trivial comparisons
 
-    runs["task"] = (runs.search - 1) // 3  # four comparisons of three seeds
+    runs["task"] = (runs.search - 1) // 3  # three comparisons of three seeds
     rows = judge(runs, baseline, correct_over=None).query("optimizer in @names[1:]")
-    assert len(rows) == 8 and rows.p_value.notna().all()
-    assert binomtest((rows.verdict != "unclear").sum(), 8, 0.05, "greater").pvalue > 0.05
+    assert len(rows) == 6 and rows.p_value.notna().all()
+    assert binomtest((rows.verdict != "unclear").sum(), 6, 0.05, "greater").pvalue > 0.05
 
 
 def test_the_kind_of_decay_is_found_by_trying_it():

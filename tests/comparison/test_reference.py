@@ -12,7 +12,6 @@ from bsbench.config.compose import Composer
 from bsbench.config.schema import Job
 from bsbench.config.validate import validate
 from bsbench.errors import InputError
-from bsbench.report import write
 from bsbench.runs import identity, reference
 from bsbench.runs.identity import REVISIONS, run_name
 from scripts import rivals
@@ -25,7 +24,7 @@ LINE = (
 
 
 @pytest.fixture
-def compare(bench, monkeypatch):
+def compare(bench):
     """Runs a comparison, and returns how many of its runs ended in each way."""
 
     def run(line, out):
@@ -34,7 +33,6 @@ def compare(bench, monkeypatch):
         counts = re.findall(r"(\d+) (\w+)", re.search(r"Runs: .*", run.result.err)[0])
         return {status: int(count) for count, status in counts}
 
-    monkeypatch.setattr(write, "MAX_FIGURES", 0)
     return run
 
 
