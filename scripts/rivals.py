@@ -1,6 +1,7 @@
 """Make the runs that ship with bsbench, by the ordinary command, or check a sample of them."""
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -13,54 +14,59 @@ from pathlib import Path
 import yaml
 
 from bsbench import progress
+from bsbench.config.compose import hydra_text
 from bsbench.config.schema import Job
 from bsbench.config.validate import default_data_dir, validate
 from bsbench.launch.launchers import make_executor
-from bsbench.runs.folder import find_runs
-from bsbench.runs.reader import has_result
+from bsbench.runs.comparison import Record, read_comparisons
+from bsbench.runs.reader import has_result, read_summary
 from bsbench.runs.reference import ARCHIVES, SUFFIX, Archive, read_archive, write_archive
 from scripts.results import RESULTS, logs_of
 
 BASELINE = "adamw"
-RIVALS = {  # each entry is one command, whose runs are stored as soon as it ends
+# A command is given for each entry and each pick of tasks, and its runs are stored as it ends.
+RIVALS = {
     "offline": [
         "bsadam,muon,sgdm,adam,adagrad,sgd,nesterov,rmsprop,amsgrad",
         "soap,schedulefree,prodigy,lion,ademamix,mars",
     ],
     "small": ["bsadam", "muon", "sgdm", "soap", "schedulefree", "adam", "adagrad"],
 }
+MODELS = {"offline": ["autoencoder"], "small": ["cnn", "autoencoder", "transformer", "resnet8"]}
 TOLERANCE = 0.02  # of a loss. Another processor rounds otherwise, and training amplifies that.
 
 
-def make(suite: str, rivals: Sequence[str]) -> None:
-    """Compare each rival with the baseline, tuned and untuned, and store their runs as it ends."""
-    folder = RESULTS / "runs" / f"rivals-{suite}"
-    for rival in rivals:
+def make(suite: str, rivals: Sequence[str], models: Sequence[str]) -> None:
+    """Compare rivals with the baseline, tuned and untuned. What is stored already is not redone."""
+    for rival, model in itertools.product(rivals, models):
+        folder = RESULTS / "runs" / f"rivals-{suite}-{model}"
+        words = [f"optimizer={rival},{BASELINE}", f"suite={suite}", f"model={model}"]
+        words += ["trainer.accelerator=cpu", f"output_dir={hydra_text(str(folder))}"]
         for more in ["compare.name=tuned"], ["compare.name=untuned", "compare.trials=0"]:
-            words = [f"optimizer={rival},{BASELINE}", f"suite={suite}", "trainer.accelerator=cpu"]
-            command = [sys.executable, "-m", "bsbench", "compare", *words, *more]
-            subprocess.run([*command, f"output_dir={folder}"], check=True)
-        found = runs_by_optimizer(folder)
-        for name in *rival.split(","), BASELINE:
-            path = ARCHIVES / suite / f"{name}{SUFFIX}"
-            write_archive(path, (read_archive(path) if path.exists() else {}) | found[name])
+            subprocess.run([sys.executable, "-m", "bsbench", "compare", *words, *more], check=True)
+        store(folder, ARCHIVES / suite)
 
 
-def runs_by_optimizer(folder: Path) -> dict[str, Archive]:
-    found: dict[str, Archive] = defaultdict(dict)
-    for run in filter(has_result, find_runs(folder)):
-        files = {path.name: content.decode() for path, content in logs_of(run).items()}
-        summary = json.loads(files["summary.json"])
-        if not summary.get("reference"):
-            found[summary["optimizer"]][run.path.name] = files
-    return found
+def store(folder: Path, archives: Path) -> None:
+    """Add the runs that a folder's comparisons have made to each task's and optimizer's archive."""
+    found: dict[tuple[str, str], Archive] = defaultdict(dict)
+    for _, record in read_comparisons(folder):
+        assert isinstance(record, Record), record
+        for run in *record.runs, *record.untuned:
+            made = RunFolder(folder / run.run)
+            if has_result(made) and not read_summary(made).get("reference"):
+                files = {path.name: content.decode() for path, content in logs_of(made).items()}
+                found[run.entry][made.path.name] = files
+    for (task, optimizer), runs in found.items():
+        path = archives / task / f"{optimizer}{SUFFIX}"
+        write_archive(path, (read_archive(path) if path.exists() else {}) | runs)
 
 
 def check(suite: str, count: int) -> bool:
     """Train some final runs again, and return whether all are the same runs, with like losses."""
     finals = {
         name: files
-        for path in sorted((ARCHIVES / suite).glob(f"*{SUFFIX}"))
+        for path in sorted((ARCHIVES / suite).glob(f"*/*{SUFFIX}"))
         for name, files in read_archive(path).items()
         if json.loads(files["summary.json"]).items()
         >= {("purpose", "final"), ("status", "finished")}
@@ -93,11 +99,13 @@ def main() -> int:
     parser.add_argument("action", choices=["make", "check"])
     parser.add_argument("suite", choices=RIVALS)
     parser.add_argument("rivals", nargs="*", help="the ones to make (default: all)")
+    parser.add_argument("--model", nargs="+", help="make only the tasks with these models")
     parser.add_argument("--sample", type=int, default=20, help="how many runs to check")
     options = parser.parse_args()
     if options.action == "check":
         return int(not check(options.suite, options.sample))
-    make(options.suite, options.rivals or RIVALS[options.suite])
+    suite = options.suite
+    make(suite, options.rivals or RIVALS[suite], options.model or MODELS[suite])
     return 0
 
 

@@ -74,10 +74,10 @@ def parse_comparison(composer: Composer, words: Sequence[str]) -> ComparisonSpec
 
     stored: list[str] = []
     if suite or not asked.keys() & NAMES_A_TASK:
-        name = _value(composer, suite[0]) if suite else DEFAULT_SUITE
+        chosen = _value(composer, suite[0]) if suite else DEFAULT_SUITE
+        name, lines = _of_suite(composer, chosen, asked)
         if all(key in NAMES_A_TASK or key.startswith(LEAVE_THE_TASKS) for key in asked):
-            stored = stored_optimizers(name)
-        name, lines = _of_suite(composer, name, asked)
+            stored = stored_optimizers(chosen, lines)
     else:
         name, lines = "", {"": asked}
     tasks = []

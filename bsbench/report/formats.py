@@ -143,10 +143,12 @@ def as_latex(table: Table) -> str:
 
 def _floating(table: Table, tabular: list[str]) -> list[str]:
     """Make a tabular a float with its caption, unless it is put inside a float or a box."""
+    width = sum(max(map(len, column)) for column in zip(*table.rows, strict=True))
+    size = r"\footnotesize" if width <= LATEX_COLUMNS else r"\scriptsize"
     return [
         r"\ifinner\def\bsbenchend{}\else\begin{table*}\def\bsbenchend{\end{table*}}%",
         rf"\centering\caption{{{latex_text(table.caption)}}}\label{{tab:{table.name}}}%",
-        r"\medskip\footnotesize\setlength{\tabcolsep}{3pt}\fi",
+        rf"\medskip{size}\setlength{{\tabcolsep}}{{3pt}}\fi",
         *tabular[:-1],
         rf"{tabular[-1]}\bsbenchend",
     ]

@@ -44,7 +44,9 @@ def ranked(record: Record, tasks: Sequence[ComparedTask]) -> list[str]:
 
 def leaderboard(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
     rows = [_cells(record, tasks, optimizer) for optimizer in ranked(record, tasks)]
-    table = Table.of(name, f"Leaderboard: {record.name}", rows)
+    is_listed = [tasks[0].record.optimizers[row["Optimizer"]].is_listed for row in rows]
+    bold = [(is_listed.index(True), "Optimizer")] if not all(is_listed) else []
+    table = Table.of(name, f"Leaderboard: {record.name}", rows, bold=frozenset(bold))
     is_tuned = any(len(task.row(record.baseline).trials) for task in tasks)
     baseline = "tuned " * is_tuned + proper(record.baseline)
     note = [text.format(baseline) for key, text in EXPLAINED.items() if key in table.header]

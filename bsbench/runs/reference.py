@@ -6,6 +6,7 @@ only ever stands in for the very same computation, and a search that asks for an
 
 import json
 import lzma
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 
@@ -14,16 +15,18 @@ from bsbench.runs.files import write_atomically
 from bsbench.runs.folder import RunFolder
 from bsbench.runs.reader import StoredRun, read_run
 
-ARCHIVES = Path(__file__).parents[1] / "reference"  # SUITE/OPTIMIZER.json.xz
+ARCHIVES = Path(__file__).parents[1] / "reference"  # SUITE/TASK/OPTIMIZER.json.xz
 SUFFIX = ".json.xz"
 REFERENCE_FOLDER = "reference"  # they are unpacked apart, so that none passes for a run made here
 
 type Archive = dict[str, dict[str, str]]  # the texts of each run's files, by their names
 
 
-def stored_optimizers(suite: str) -> list[str]:
-    found = (path for path in ARCHIVES.glob(f"*/*{SUFFIX}") if path.parent.name == suite)
-    return sorted(path.name.removesuffix(SUFFIX) for path in found)
+def stored_optimizers(suite: str, tasks: Collection[str]) -> list[str]:
+    """Return the optimizers that have runs on every one of some tasks of a suite."""
+    found = {path.relative_to(ARCHIVES).parts for path in ARCHIVES.glob(f"*/*/*{SUFFIX}")}
+    names = {name for *_, name in found if all((suite, task, name) in found for task in tasks)}
+    return sorted(name.removesuffix(SUFFIX) for name in names)
 
 
 def unpack_run(optimizer: str, wanted: RunFolder, purpose: str | None) -> StoredRun | None:
@@ -54,5 +57,5 @@ def write_archive(path: Path, runs: Archive) -> None:
 
 @cache
 def _runs_of(archives: Path, optimizer: str) -> Archive:
-    paths = (path for path in archives.glob("*/*") if path.name == optimizer + SUFFIX)
+    paths = (path for path in archives.glob("*/*/*") if path.name == optimizer + SUFFIX)
     return {name: files for path in paths for name, files in read_archive(path).items()}

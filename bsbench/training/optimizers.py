@@ -10,6 +10,7 @@ from torch import Tensor, optim
 from bsbench.config.schema import Config, Job
 from bsbench.optim import Bsadam, ConjugateGradient
 from bsbench.optim.combined import MatrixSplit
+from bsbench.report.proper_names import proper
 from bsbench.training.parameters import Parameters, decay_groups
 from bsbench.training.rehearsal import Rehearsal, rehearse
 from bsbench.training.schedules import Budget
@@ -126,7 +127,7 @@ class BsadamSpec(OptimizerSpec):
 
     @property
     def description(self) -> str:
-        return f"The bounds of {self.name} take the place of a schedule, and its rate is max_lr."
+        return "The bounds of Bsadam take the place of a schedule, and its rate is max_lr."
 
     @property
     def usual_rate(self) -> float:
@@ -154,7 +155,7 @@ class ConjugateGradientSpec(OptimizerSpec):
     @property
     def description(self) -> str:
         return (
-            f"{self.name} had nothing to tune. It ran on the whole training set, without "
+            f"{proper(self.name)} had nothing to tune. It ran on the whole training set, without "
             "augmentation or clipping, with its budget counted in the gradients of examples."
         )
 

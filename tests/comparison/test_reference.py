@@ -16,7 +16,8 @@ from bsbench.runs import identity, reference
 from bsbench.runs.identity import REVISIONS, run_name
 from scripts import rivals
 
-SHIPPED = sorted(reference.ARCHIVES.glob("*/*"))
+SHIPPED = sorted(reference.ARCHIVES.glob("*/*/*"))
+OFFLINE = ["digits-autoencoder", "digits-shallow-autoencoder"]
 LINE = (
     "optimizer=sgdm,adamw dataset=digits model.hidden=[8] trainer.steps=10 trainer.eval_every=10 "
     "compare.trials=4 compare.seeds=1 hydra/launcher=basic"
@@ -38,14 +39,16 @@ def compare(bench):
 
 @pytest.fixture
 def stored(compare, monkeypatch):
-    """Ships a small comparison's runs, as if from a far slower machine. Returns their number."""
+    """Ships a small comparison's runs, as if from another machine. Returns their number."""
     monkeypatch.setattr(reference, "ARCHIVES", Path("shipped").absolute())
     count = sum(compare(f"{LINE} compare.reference=false", "first").values())
-    for name, runs in rivals.runs_by_optimizer(Path("first")).items():
+    rivals.store(Path("first"), Path("shipped/tiny"))
+    for path in Path("shipped").glob("*/*/*"):
+        runs = reference.read_archive(path)
         for files in runs.values():
             summary = json.loads(files["summary.json"])
             files["summary.json"] = json.dumps(summary | {"hardware": "an abacus"})
-        reference.write_archive(Path(f"shipped/tiny/{name}.json.xz"), runs)
+        reference.write_archive(path, runs)
     return count
 
 
@@ -86,7 +89,7 @@ def test_one_optimizer_alone_meets_the_stored_rivals_as_they_come():
 
     found = spec("optimizer.lr=0.123 model=autoencoder")
     candidates = found.tasks[0].candidates
-    assert list(candidates) == ["NAdam", *reference.stored_optimizers("offline")]
+    assert list(candidates) == ["NAdam", *reference.stored_optimizers("offline", OFFLINE)]
     assert found.baseline == "adamw" and found.stored == list(candidates)[1:]
     assert [name for name, c in candidates.items() if c.job.config.optimizer.lr == 0.123] == [
         "NAdam"
@@ -109,7 +112,7 @@ def test_shipped_runs_have_today_s_revisions_and_name_no_folder(path):
     runs = reference.read_archive(path)
     assert not re.search(r"""[ "'=]/\w+/""", json.dumps(runs))
     places = {"data_dir": "data", "output_dir": "runs"}
-    for name, files in list(runs.items())[:: len(runs) // 5 + 1]:
+    for name, files in list(runs.items())[:: len(runs) // 3 + 1]:
         summary = json.loads(files["summary.json"])
         job = Job("train", validate(yaml.safe_load(files["config.yaml"]) | places, "train"))
         assert run_name(job, summary) == name
@@ -124,5 +127,5 @@ def test_the_offline_suite_has_every_first_order_optimizer_in_little_room():
         "pr+",
         "mpr+",
     }
-    assert set(reference.stored_optimizers("offline")) == options
+    assert set(reference.stored_optimizers("offline", OFFLINE)) == options
     assert sum(path.stat().st_size for path in SHIPPED) < 4_000_000
