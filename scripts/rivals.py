@@ -19,6 +19,7 @@ from bsbench.config.schema import Job
 from bsbench.config.validate import default_data_dir, validate
 from bsbench.launch.launchers import make_executor
 from bsbench.runs.comparison import Record, read_comparisons
+from bsbench.runs.folder import RunFolder
 from bsbench.runs.reader import has_result, read_summary
 from bsbench.runs.reference import ARCHIVES, SUFFIX, Archive, read_archive, write_archive
 from scripts.results import RESULTS, logs_of
