@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bsbench import interrupts
 from bsbench.errors import InputError
 from bsbench.runs.folder import Metric
 from bsbench.seeds import aside
@@ -121,6 +122,7 @@ class Scorer:
         tolerance = 2e-2 if is_half else 1e-4 if self.device.type == "cpu" else 1e-3
 
         def scored(examples: list, seed: int) -> dict[str, float]:
+            interrupts.check()  # with a large model, all these passes take minutes
             with aside(seed, self.device):
                 means = self.means(model, collate(examples))
             loss = means["loss"].value.exp().item()
@@ -141,7 +143,9 @@ class Scorer:
         faults: dict[str, list[tuple[float, float]]] = {}
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             for examples in groups:
-                for name, values in _disagreements(scored, examples, differs).items():
+                if (found := _disagreements(scored, examples, differs)) is None:
+                    break
+                for name, values in found.items():
                     faults.setdefault(name, []).append(values)
         # Once may be chance, such as a tie that rounding breaks in two ways.
         for name in sorted(faults, key=lambda name: name != "loss"):
@@ -201,8 +205,11 @@ class Scorer:
 
 def _disagreements(
     scored: Callable[[list, int], dict[str, float]], examples: list, differs: Callable
-) -> dict[str, tuple[float, float]]:
-    """Return the scores that differ between the whole and its parts, each with both values."""
+) -> dict[str, tuple[float, float]] | None:
+    """Return the scores that differ between the whole and its parts, each with both values.
+
+    If every score comes with its count, there is nothing to check, and it returns None.
+    """
     cut = max(len(examples) // 4, 2)
 
     def in_parts(seed: int) -> dict[str, float]:
@@ -210,7 +217,9 @@ def _disagreements(
         return {k: v + (first[k] - v) * cut / len(examples) for k, v in rest.items()}
 
     try:
-        wholes, parts = [scored(examples, 0)], [in_parts(0)]
+        if not (whole := scored(examples, 0)):
+            return None
+        wholes, parts = [whole], [in_parts(0)]
         suspects = [
             k for k, v in wholes[0].items() if math.isfinite(v) and differs(k, v, parts[0][k])
         ]

@@ -1,6 +1,7 @@
 """A user's scores are the real ones, or the run stops and says what to write."""
 
 import math
+import sys
 from pathlib import Path
 
 import pytest
@@ -252,3 +253,28 @@ def test_the_language_model_example_has_the_perplexity_of_a_hand_computation(
     cut(line, 1, "cut")
     assert "Resuming after" in bench(f"train {line} output_dir=cut").err
     assert_same_run(bench.train(line, "cut"), run)
+
+
+def test_checking_a_slow_model_is_no_stall_and_scores_with_counts_are_not_checked(
+    bench, write_code
+):
+    write_code(
+        slow="""
+import time, torch
+
+class Task:
+    passes = 0
+    def __init__(self, counts): self.counts = counts
+    def datasets(self): return {"train": list(torch.randn(8, 2)), "test": list(torch.randn(8, 2))}
+    def model(self): return torch.nn.Linear(2, 1)
+    def loss(self, model, batch):
+        time.sleep(0.02)
+        Task.passes += 1
+        mean = model(batch).square().mean()
+        return (mean, len(batch)) if self.counts else mean
+"""
+    )
+    line = "task=slow.Task optimizer=sgd trainer.steps=1 trainer.batch_size=8 trainer.workers=0"
+    assert bench.train(f"{line} +task.counts=true") and sys.modules["slow"].Task.passes < 15
+    result = bench.in_new_process(f"train {line} +task.counts=false trainer.stall_seconds=0.5")
+    assert result.status == 0, result
