@@ -18,7 +18,7 @@ import pandas as pd
 from .timing import Comparison
 
 ONE_CORE = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-SWEEP_JOBS = 200
+SWEEP_JOBS = 100
 TORCH_ALONE = "import torch; torch.optim.Adam(torch.nn.Linear(2, 2).parameters())"
 # The same network, optimizer, batches, epochs and folds as our recipe for a table.
 SCIKIT_LEARN = """
@@ -71,22 +71,28 @@ def start_rows() -> Iterator[Comparison]:
 
 
 def sweep_rows() -> Iterator[Comparison]:
-    """Less the time of the same command with one job."""
-    line = (
-        "train -m optimizer=adam trainer.epochs=1 dataset.limit_train=9 dataset.limit_test=9 seed="
+    fresh, again = _per_job("adam")
+    yield Comparison("A run of one tiny step, in a sweep", "", fresh, [])
+    yield Comparison("Skipping a finished run, in a sweep", "", again, [])
+    yield Comparison("Such a run with a user's class", "", _per_job("torch.optim.NAdam")[0], [])
+
+
+def _per_job(optimizer: str) -> tuple[list[float], list[float]]:
+    """Return the seconds to make a run and to skip one, less those of starting the command."""
+    line = f"train -m optimizer={optimizer} trainer.epochs=1 dataset.limit_train=9"
+    few, many = (
+        bsbench(f"{line} dataset.limit_test=9 seed=range({2 + n})") for n in (0, SWEEP_JOBS)
     )
-    one, many = bsbench(f"{line}0"), bsbench(f"{line}range({1 + SWEEP_JOBS})")
     fresh, again = [], []
     with scratch() as folder:
         for _ in range(3):
             a, b, c, d = (
                 seconds(command, folder, afresh)
-                for command, afresh in itertools.product([one, many], [True, False])
+                for command, afresh in itertools.product([few, many], [True, False])
             )
             fresh.append((c - a) / SWEEP_JOBS)
             again.append((d - b) / SWEEP_JOBS)
-    yield Comparison("A run of one tiny step, in a sweep", "", fresh, [])
-    yield Comparison("Skipping a finished run, in a sweep", "", again, [])
+    return fresh, again
 
 
 def table_rows() -> Iterator[Comparison]:

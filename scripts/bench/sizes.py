@@ -35,6 +35,17 @@ def write_table(path: Path, rows: int) -> None:
     table.to_csv(path, index=False)
 
 
+def write_wide_table(path: Path) -> None:
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 10_000)).round(3))
+    table.add_prefix("gene").assign(label=["ill", "well"] * 100).to_csv(path, index=False)
+
+
+def write_tokens(path: Path) -> None:
+    with path.open("wb") as file:
+        for seed in range(100):
+            np.random.default_rng(seed).integers(5000, size=10**7, dtype=np.uint16).tofile(file)
+
+
 def copy_as_seeds(run: Path, folder: Path, count: int) -> None:
     """Fifty tasks, each with four rates and five seeds."""
     config = (run / "config.yaml").read_text()
@@ -61,11 +72,20 @@ def main() -> None:
             line = "train dataset=csv dataset.path=table.csv optimizer=adam trainer.epochs=1"
             what = f"A CSV of {rows:,} × 10: 5 folds, 1 epoch, batch 1,024"
             measure(what, f"{line} trainer.batch_size=1024", scratch)
+        write_wide_table(scratch / "table.csv")
+        measure("A CSV of 200 × 10,000: 5 folds, 1 epoch", line, scratch)
+        write_tokens(scratch / "train.bin")
+        line = (
+            "train dataset=text dataset.path=train.bin data_dir=. model=transformer optimizer=adam"
+        )
+        line += " trainer.steps=1 dataset.limit_test=999"
+        measure("A step on a token file of 2 GB, the first time", line, scratch)
+        measure("The same again, with another seed", f"{line} seed=1", scratch)
         copy_as_seeds(next(scratch.glob("digits/digits*")), scratch / "many", 1000)
         measure("A report on 1,000 runs in 50 tables", "report many", scratch)
-        eight = "optimizer=bsadam,sgdm,nesterov,adagrad,rmsprop,adam,amsgrad,adamw"
-        line = f"compare {eight} trainer.batch_size=16,32 trainer.steps=10 output_dir=compared"
-        measure("A comparison of eight optimizers on four tasks, in 2,500 tiny runs", line, scratch)
+        shutil.copy(Path(__file__).parents[2] / "examples" / "signum.py", scratch)
+        line = "compare optimizer=signum.Signum output_dir=compared"
+        measure("An optimizer among the 16 stored rivals, with 2,700 runs in all", line, scratch)
         measure("Its report alone", "report compared", scratch)
 
 
