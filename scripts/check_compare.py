@@ -1,4 +1,4 @@
-"""Show on real training that `bsbench compare` can be trusted. It takes about half an hour.
+"""Show on real training that `bsbench compare` can be trusted. It takes under an hour.
 
 Run it from the repository's root, as `python -m scripts.check_compare [CHECK ...]`.
 """
