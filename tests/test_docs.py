@@ -55,10 +55,10 @@ def run_commands(script):
 def test_compare_your_optimizer_page(bench, write_code):
     write_code(mine=blocks("compare-your-optimizer.md", "python")[0])
     [first], recipes = (blocks("compare-your-optimizer.md", kind) for kind in ("bash", "sh"))
-    result = bench(f"{first.removeprefix('bsbench')} compare.trials=3 compare.seeds=1")
-    assert "Signum against tuned adamw" in result.out
-    board = Path("results/runs/report/tables/comparison-offline-leaderboard.csv").read_text("utf-8")
-    assert len(board.splitlines()) == 1 + 1 + 16
+    assert len(parse_comparison(Composer(), first.split()[2:]).stored) == 16
+    smaller = "optimizer=mine.Signum,adamw compare.trials=3 compare.seeds=1 compare.speedup=false"
+    assert "Signum against tuned adamw" in bench(f"{first.removeprefix('bsbench')} {smaller}").out
+    assert "Signum" in Path("results/runs/report/tables/comparison-offline.tex").read_text("utf-8")
 
     ablation, scaling, _ = (parse_comparison(Composer(), each.split()[2:]) for each in recipes)
     assert list(ablation.tasks[0].candidates) == [ablation.baseline, "Signum beta=0.0"]

@@ -220,7 +220,7 @@ def test_without_trials_they_run_as_they_come(compare):
     assert list(table.trials) == [0, 0] and len(all_runs()) == 2
     assert configs("final", "sgdm")[0]["optimizer"]["lr"] == 0.1
     methods = bsbench.load_comparison().methods
-    assert "Nothing was tuned" in methods and "a range test found the bounds of bsadam" in methods
+    assert "Nothing was tuned" in methods and "a range test found the bounds of Bsadam" in methods
     assert (
         not re.search("bracket|Gaussian|search|speed-up", methods)
         and "tuned" not in compare.result.out
@@ -426,7 +426,7 @@ def test_an_interrupted_comparison_gets_no_verdict(compare, bench, monkeypatch):
 def test_an_argument_called_c1_is_not_conjugate_gradient(compare):
     compare(f"optimizer=mine.Wolfe,mpr+,adamw +optimizer.c1=0.1 {DIGITS} {QUICK}")
     methods = bsbench.load_comparison().methods
-    assert "mpr+ had nothing to tune" in methods and "Wolfe had nothing" not in methods
+    assert "MPR+ had nothing to tune" in methods and "Wolfe had nothing" not in methods
     wolfe, _, adamw = bsbench.load_comparison().figure("losses").axes[0].lines
     assert list(wolfe.get_xdata()) == list(adamw.get_xdata()) == pytest.approx([10, 20])
 

@@ -87,7 +87,7 @@ def test_one_optimizer_alone_meets_the_stored_rivals_as_they_come():
     def spec(line):
         return parse_comparison(Composer(), f"optimizer=torch.optim.NAdam {line}".split())
 
-    found = spec("optimizer.lr=0.123 model=autoencoder")
+    found = spec("optimizer.lr=0.123 suite=offline model=autoencoder")
     candidates = found.tasks[0].candidates
     assert list(candidates) == ["NAdam", *reference.stored_optimizers("offline", OFFLINE)]
     assert found.baseline == "adamw" and found.stored == list(candidates)[1:]
@@ -115,7 +115,8 @@ def test_shipped_runs_have_today_s_revisions_and_name_no_folder(path):
     for name, files in list(runs.items())[:: len(runs) // 3 + 1]:
         summary = json.loads(files["summary.json"])
         job = Job("train", validate(yaml.safe_load(files["config.yaml"]) | places, "train"))
-        assert run_name(job, summary) == name
+        facts = {key: value for key, value in summary.items() if not key.endswith("revision")}
+        assert run_name(job, facts) == name
         for key in filter(lambda key: key.endswith("_revision"), summary):
             assert summary[key] == REVISIONS[key.removesuffix("_revision")]
 

@@ -172,7 +172,8 @@ def test_a_comparison_on_a_cluster_takes_one_job_for_each_search(bench):
     line += " compare.trials=4 compare.speedup=false"
     result = bench(f"{line} hydra/launcher=submitit_local output_dir=cluster")
     assert result.status == 0, result.err
-    assert len(list(Path("cluster").rglob("*_result.pkl"))) == 2 < len(runs_in("cluster/trials"))
+    # One more job times the optimizers.
+    assert len(list(Path("cluster").rglob("*_result.pkl"))) == 3 < len(runs_in("cluster/trials"))
     bench(f"{line} hydra/launcher=basic output_dir=here")
     for name in "comparison.csv", "choices.csv":
         assert Path("cluster/report", name).read_text() == Path("here/report", name).read_text()

@@ -46,7 +46,7 @@ def test_main_table_by_hand(bench):
         *["92.00", "94.00", "3", "6.0", "12.0"],  # the target is SGDM's worst seed, 50
     ]
     latex = (REPORT / "tables/digits-mlp.tex").read_text()
-    assert r"adam & lr=0.001 & 3 & \textbf{92.00} & {[}87.03, 96.97{]} \\" in latex
+    assert r"Adam & lr=0.001 & 3 & \textbf{92.00} & {[}87.03, 96.97{]} \\" in latex
     assert summary().winner.tolist() == [True, False]
     bench("report runs --target 0.8")
     assert table("digits-mlp-costs")["Seeds reaching target"].tolist() == ["3", "3"]
