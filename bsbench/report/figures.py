@@ -146,7 +146,7 @@ def bounds(task: TaskResults, colours: Palette, row: Any) -> Chart:
         draw(rates, f"{side} bound", log.index, log[f"{side}_bound"], **style)
         draw(clipped, f"{side} bound", log.index, 100 * log[f"clipped_{side}"], **style)
     rates.set(yscale="log", ylabel="per-element rate")
-    clipped.set(ylabel="elements clipped at each bound, %", ylim=(-2, 102))
+    clipped.set(ylabel="clipped elements, %", ylim=(-2, 102))
     for axes in rates, clipped:
         axes.set_xlabel(axis_of(task.settings))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
