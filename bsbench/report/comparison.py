@@ -45,11 +45,15 @@ class ComparedTask(TaskResults):
             f"at batch size {size}" if size else "on all rows"
         )
 
+    @property
+    def merits(self) -> pd.Series:
+        """Return the means, signed so that higher is better, or NaN where a seed diverged."""
+        return (self.metric.sign * self.rows["mean"]).where(self.rows.diverged == 0)
+
     @cached_property
     def places(self) -> pd.Series:
         """Return each row's place, from 1. One that leaves out diverged seeds comes last."""
-        merits = (self.metric.sign * self.rows["mean"]).where(self.rows.diverged == 0)
-        return merits.rank(ascending=False, method="min", na_option="bottom")
+        return self.merits.rank(ascending=False, method="min", na_option="bottom")
 
     @cached_property
     def drawn(self) -> list[Any]:
@@ -159,6 +163,14 @@ def _typical(points: list[Any]) -> Any:
     if all(type(point) in (int, float) for point in points):
         return median_low(points) if len(points) % 2 else float(f"{median(points):.6g}")
     return max(points, key=points.count)
+
+
+def has_speedups(tasks: Sequence[ComparedTask]) -> bool:
+    return any(any(task.rows.in_steps) for task in tasks)
+
+
+def was_tuned(tasks: Sequence[ComparedTask], optimizer: str) -> bool:
+    return any(len(task.row(optimizer).trials) for task in tasks)
 
 
 def overall_speedups(

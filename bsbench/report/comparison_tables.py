@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from bsbench.report import cells, figures, tuning_figures
-from bsbench.report.comparison import ComparedTask
+from bsbench.report.comparison import ComparedTask, has_speedups
 from bsbench.report.formats import Cells, Table, as_csv
 from bsbench.report.labels import assignment
 from bsbench.report.leaderboard import leaderboard, speedups
@@ -143,7 +143,7 @@ def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
 
 def _best(task: ComparedTask) -> list[int]:
     """Return the rows with the best mean. One that leaves out diverged seeds is never the best."""
-    merits = task.metric.sign * task.rows["mean"][task.rows.diverged == 0]
+    merits = task.merits
     return list(merits.index[merits == merits.max()])
 
 
@@ -240,7 +240,7 @@ def overall_plots(
     record: Record, tasks: Sequence[ComparedTask], colours: Palette
 ) -> Iterator[tuple[str, str, Any]]:
     """Yield each figure of several tasks: its kind, its caption, and a function that draws it."""
-    if any(any(task.rows.in_steps) for task in tasks):
+    if has_speedups(tasks):
         caption = "Speed-ups with 95% intervals. An arrowhead is a bound."
         caption += " Grey marks are single tasks." * (len(tasks) > 1)
         yield "speedups", caption, partial(speedups, record, tasks, colours)

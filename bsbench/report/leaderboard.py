@@ -1,5 +1,6 @@
 """A comparison's optimizers in order of speed, over all its tasks, as a table and as a figure."""
 
+import itertools
 import math
 import statistics
 from collections import Counter
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bsbench.report.comparison import ComparedTask, overall_speedups
+from bsbench.report.comparison import ComparedTask, has_speedups, overall_speedups, was_tuned
 from bsbench.report.formats import Cells, Table
 from bsbench.report.proper_names import proper
 from bsbench.report.scores import last_values
@@ -35,9 +36,8 @@ def ranked(record: Record, tasks: Sequence[ComparedTask]) -> list[str]:
 
     def merit(name: str) -> tuple[float, float]:
         in_steps = _speedups(record, tasks, name)[0]
-        has_ladder = any(any(task.rows.in_steps) for task in tasks)
         places = [task.places[task.row(name).Index] for task in tasks]
-        return -round(in_steps.value, 6) if in_steps and has_ladder else 0, statistics.fmean(places)
+        return -round(in_steps.value, 6) if in_steps else 0, statistics.fmean(places)
 
     return sorted(tasks[0].record.optimizers, key=merit)
 
@@ -47,8 +47,7 @@ def leaderboard(record: Record, tasks: Sequence[ComparedTask], name: str) -> Tab
     is_listed = [tasks[0].record.optimizers[row["Optimizer"]].is_listed for row in rows]
     bold = [(is_listed.index(True), "Optimizer")] if not all(is_listed) else []
     table = Table.of(name, f"Leaderboard: {record.name}", rows, bold=frozenset(bold))
-    is_tuned = any(len(task.row(record.baseline).trials) for task in tasks)
-    baseline = "tuned " * is_tuned + proper(record.baseline)
+    baseline = "tuned " * was_tuned(tasks, record.baseline) + proper(record.baseline)
     note = [text.format(baseline) for key, text in EXPLAINED.items() if key in table.header]
     note += ["Ratios are geometric means over the tasks."] * (len(tasks) > 1 and len(note) > 1)
     return table.for_a_paper(" ".join(note), budget(record, tasks))
@@ -76,7 +75,7 @@ def _cells(record: Record, tasks: Sequence[ComparedTask], name: str) -> Cells:
 def _speedups(
     record: Record, tasks: Sequence[ComparedTask], name: str
 ) -> tuple[Speedup | None, Speedup | None, int]:
-    if name == record.baseline and any(any(task.rows.in_steps) for task in tasks):
+    if name == record.baseline and has_speedups(tasks):
         return ONE, ONE if any(any(task.rows.in_seconds) for task in tasks) else None, len(tasks)
     return overall_speedups(tasks, name, record.baseline) or (None, None, 0)
 
@@ -119,7 +118,7 @@ def speedups(record: Record, tasks: Sequence[ComparedTask], colours: Palette) ->
     labels, ends = [plain(proper(name), 24) for name in names], [0.5, 2.0]
     for number, (axes, cost) in enumerate(zip(panels, costs, strict=True)):
         axes.yaxis.update_units(labels)
-        for task, marker in zip(tasks if len(tasks) > 1 else [], MARKERS * 13, strict=False):
+        for task, marker in zip(tasks if len(tasks) > 1 else [], itertools.cycle(MARKERS)):
             own = [getattr(task.row(name), cost) for name in names]
             values = [each.value if each else math.nan for each in own]
             marks: Any = {"marker": marker, "ms": 4, "mfc": "none", "mew": 0.6, "linestyle": ""}

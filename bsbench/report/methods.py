@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from bsbench.report.comparison import ComparedTask
+from bsbench.report.comparison import ComparedTask, has_speedups
 from bsbench.report.judge import LEVEL
 from bsbench.report.labels import with_detail
 from bsbench.report.proper_names import proper
@@ -34,7 +34,7 @@ def methods(record: Record, tasks: Sequence[ComparedTask]) -> str:
     ]
     if any(task.rows.diverged.any() for task in tasks):
         sentences.append("A run that diverged is in no mean, and in the test has the worst score.")
-    if any(any(task.rows.in_steps) for task in tasks):
+    if has_speedups(tasks):
         sentences += _speedups(record, tasks, runs)
     if record.untuned:
         sentences.append("The untuned runs have each optimizer's defaults, or the settings given.")

@@ -44,9 +44,8 @@ def scalings(tasks: Sequence[ComparedTask]) -> Iterator[Scaling]:
                 others[key] = len(value)
             found[key, repr(others)][number] = task
             if key == BATCH and settings.get(STEPS):  # as many examples, in fewer steps
-                found[key, repr(others | {STEPS: f"{settings[STEPS] * value} examples"})][
-                    number
-                ] = task
+                others[STEPS] = f"{settings[STEPS] * value} examples"
+                found[key, repr(others)][number] = task
     for (key, _), by_value in found.items():
         if len(by_value) > 1:
             yield Scaling(key, dict(sorted(by_value.items())))

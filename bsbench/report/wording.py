@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bsbench.report.comparison import ComparedTask, overall_speedups
+from bsbench.report.comparison import ComparedTask, overall_speedups, was_tuned
 from bsbench.report.judge import MIN_PAIRS, NO_EFFECT
 from bsbench.report.speedup import Speedup, usable
 from bsbench.runs.comparison import Record
@@ -18,7 +18,7 @@ def rivals_of(record: Record, tasks: Sequence[ComparedTask]) -> list[str]:
 
 
 def verdict_lines(record: Record, tasks: list[ComparedTask]) -> Iterator[str]:
-    is_tuned = any(len(task.row(record.baseline).trials) for task in tasks)
+    is_tuned = was_tuned(tasks, record.baseline)
     against = f"tuned {record.baseline}" if is_tuned else record.baseline
     for rival in rivals_of(record, tasks):
         if not tasks[0].record.optimizers[rival].is_listed:
