@@ -1,6 +1,7 @@
 """Show on real training that `bsbench compare` can be trusted. It takes under an hour.
 
 Run it from the repository's root, as `python -m scripts.check_compare [CHECK ...]`.
+The check `transformer` needs PTB and most of another hour, so it runs only if it is named.
 """
 
 import argparse
@@ -9,7 +10,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,6 @@ COPY_REPEATS, FASTER_REPEATS = 9, 20  # independent comparisons on each task
 SECRET_SPEED = 1.5
 DRAWS = 300
 KILLS = 12
-STRENGTH_TASKS = ("digits-autoencoder", "digits-shallow-autoencoder")
 STRENGTH_SEEDS, LONG_SEARCH, MOST_GAIN = 10, 100, 1.15
 
 type Finding = tuple[str, bool]
@@ -186,12 +186,20 @@ def _finding(runs: pd.DataFrame) -> dict[str, Any]:
     return found
 
 
-def strength(out: Path, tasks: Sequence[str] = STRENGTH_TASKS) -> Iterator[Finding]:
-    """A far longer search makes AdamW only a little faster."""
-    for name in tasks:
-        line = f"{TASKS[name]} {HERE} optimizer=sgdm,adamw compare.seeds={STRENGTH_SEEDS}"
-        spec = parse_comparison(Composer(), [*shlex.split(line), f"output_dir={out}"])
-        [task] = (each for each in spec.tasks if each.name == name)
+def strength(out: Path) -> Iterator[Finding]:
+    """A far longer search makes AdamW only a little faster on the offline suite."""
+    return _gain_from_more_trials(f"suite=offline {HERE} compare.seeds={STRENGTH_SEEDS}", out)
+
+
+def transformer(out: Path) -> Iterator[Finding]:
+    """A far longer search makes AdamW only a little faster on the small suite's transformer."""
+    return _gain_from_more_trials("suite=small model=transformer compare.untuned=false", out)
+
+
+def _gain_from_more_trials(line: str, out: Path) -> Iterator[Finding]:
+    words = [*shlex.split(line), "optimizer=sgdm,adamw", f"output_dir={out}"]
+    spec = parse_comparison(Composer(), words)
+    for task in spec.tasks:
         usual = replace(task, candidates={"adamw": task.candidates["adamw"]})
         longer = replace(usual, rules=task.rules.replace(trials=LONG_SEARCH, speedup=False))
         ours, theirs = (made(replace(spec, tasks=[each])) for each in (usual, longer))
@@ -199,7 +207,7 @@ def strength(out: Path, tasks: Sequence[str] = STRENGTH_TASKS) -> Iterator[Findi
         gain, _ = task_speedups(runs, judge(runs, "adamw"), "adamw", {})["longer"]
         assert gain is not None
         ends = f"[{gain.low:.2f}, {gain.high:.2f}]"
-        yield f"{name}: {gain.value:.2f} times as fast {ends}", gain.value <= MOST_GAIN
+        yield f"{task.name}: {gain.value:.2f} times as fast {ends}", gain.value <= MOST_GAIN
 
 
 def kills(out: Path) -> Iterator[Finding]:
@@ -229,13 +237,13 @@ def kills(out: Path) -> Iterator[Finding]:
 
 
 def main() -> int:
-    checks = {check.__name__: check for check in (faster, copies, strength, kills)}
+    checks = {each.__name__: each for each in (faster, copies, strength, kills, transformer)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="CHECK", help=", ".join(checks))
     parser.add_argument("--out", type=Path, help="keep the runs here, so that the checks resume")
     options, failures = parser.parse_args(), 0
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.names or checks:
+        for name in options.names or [name for name in checks if name != "transformer"]:
             print(checks[name].__doc__)
             folder = Path(options.out or scratch, name).absolute()
             folder.mkdir(parents=True, exist_ok=True)

@@ -27,11 +27,14 @@ DETECTABLE = "Smallest detectable difference"
 
 
 def comparison_sections(
-    record: Record, tasks: list[ComparedTask], names: Names, subfolder: tuple[str, ...]
+    record: Record,
+    tasks: list[ComparedTask],
+    edits: list[Table],
+    names: Names,
+    name: str,
+    owner: tuple[str, ...],
 ) -> list[Section]:
-    """Return its sections. The first holds the leaderboard, and then the main table."""
-    owner = ("comparison", record.name, *subfolder)
-    name = names.of(slug(f"comparison-{record.name}"), owner)
+    """Return its sections, whose files start with `name`. The first holds the leaderboard."""
     colours = palette(tasks[0].record.optimizers)
     board = leaderboard(record, tasks, names.of(f"{name}-leaderboard", owner))
     table = overview(record, tasks, name)
@@ -43,12 +46,13 @@ def comparison_sections(
     sections = [
         Section(
             board,
-            [table],
+            [table, *edits],
             plots,
             lead=list(verdict_lines(record, tasks)),
             caveats=list(caveats(record, tasks)),
             for_a_paper=[board, table, paragraph],
-            printed=[table, board],
+            printed=[table, board, *edits],
+            comparison=record.name,
         )
     ]
     for task in tasks:
@@ -247,7 +251,8 @@ def overall_plots(
     for number, scaling in enumerate(scalings(tasks), start=1):
         caption = (
             f"{listed([task.title for task in scaling.tasks.values()])}. A gain has its 95% "
-            "interval, and a rate is the median over seeds, from the lowest to the highest."
+            "interval, and a rate is the median over seeds, from the lowest to the highest. "
+            "An arrowhead is a bound."
         )
         kind = "scaling" if number == 1 else f"scaling-{number}"
         yield kind, caption, partial(scaling_figure, scaling, record.baseline, colours)

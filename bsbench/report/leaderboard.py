@@ -64,12 +64,16 @@ def _cells(record: Record, tasks: Sequence[ComparedTask], name: str) -> Cells:
     return {
         "Optimizer": name,
         "Tasks": verdicts,
-        "Speed-up in steps": factor(in_steps) + bracket(in_steps) + on_some if in_steps else "",
-        "In seconds": factor(in_seconds) + bracket(in_seconds) if in_seconds else "",
+        "Speed-up in steps": _speedup_cell(in_steps) + on_some,
+        "In seconds": _speedup_cell(in_seconds),
         "Untuned loss": _untuned(tasks, name, record.baseline),
         "Step cost": _cost(tasks, name, record.baseline, "step_seconds"),
         "Peak memory": _cost(tasks, name, record.baseline, "peak_bytes"),
     }
+
+
+def _speedup_cell(speedup: Speedup | None) -> str:
+    return factor(speedup) + bracket(speedup, "<", ">") if speedup else ""  # words are too wide
 
 
 def _speedups(

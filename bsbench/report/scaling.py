@@ -25,6 +25,7 @@ from bsbench.report.style import (
 SECTIONS = ("task", "dataset", "model", "trainer")
 BATCH, STEPS = "trainer.batch_size", "trainer.steps"
 FOLLOWS_THE_BUDGET = "trainer.eval_every"
+BOUND_MARKERS = {"over": "^", "under": "v"}
 
 
 class Scaling(NamedTuple):
@@ -80,6 +81,9 @@ def scaling_figure(scaling: Scaling, baseline: str, colours: Palette) -> Chart:
         if name != baseline:
             found = [_gain(row, task, has_speedups) for row, task in zip(rows, tasks, strict=True)]
             draw(gains, proper(name), across, *np.transpose(found), **style)
+            for value, row in zip(across, rows, strict=True) if has_speedups else ():
+                if arrowhead := row.in_steps and BOUND_MARKERS.get(row.in_steps.bound):
+                    gains.plot(value, row.in_steps.value, arrowhead, ms=9, color=style["color"])
         if more and rows[0].rate:
             chosen = [[point[row.rate] for point in row.runs.point] or [math.nan] for row in rows]
             low, middle, high = np.transpose([np.quantile(each, [0, 0.5, 1]) for each in chosen])
@@ -87,7 +91,7 @@ def scaling_figure(scaling: Scaling, baseline: str, colours: Palette) -> Chart:
             rates += [*low, *high]
     gains.axhline(float(has_speedups), color="0.3", linewidth=0.8)
     gain = "speed-up in steps" if has_speedups else f"gain in test {tasks[0].unit.name}"
-    gains.set_ylabel(plain(f"{gain} over {proper(baseline)}", 30))
+    gains.set_ylabel(plain(f"{gain} over {proper(baseline)}", 22))
     for axes in more:
         axes.set_ylabel("best learning rate")
         log_axis(axes.yaxis, rates)

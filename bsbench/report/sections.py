@@ -22,6 +22,7 @@ class Section:
     folded: bool = False
     lead: list[str] = field(default_factory=list)  # paragraphs that state its result
     caveats: list[str] = field(default_factory=list)  # paragraphs that qualify those
+    comparison: str | None = None  # the name of the one that it opens
     for_a_paper: list[Table] = field(default_factory=list)
     printed: list[Table] = field(default_factory=list)  # for the terminal
     spreadsheet: Table | None = None  # its table's CSV, where that has more columns

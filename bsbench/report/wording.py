@@ -55,12 +55,13 @@ def factor(speedup: Speedup) -> str:
     return f"{speedup.bound} {_ratio(speedup.value)}×".strip()
 
 
-def bracket(speedup: Speedup) -> str:
+def bracket(speedup: Speedup, below: str = "under ", above: str = "over ") -> str:
     """Return a speed-up's interval, or nothing if it is only a bound or has a single seed."""
     low, high = speedup.low, speedup.high
     if speedup.bounds or not high > low * (1 + 1e-9):
         return ""
-    under, over = (f"{word} " if word in speedup.open_ends else "" for word in ("under", "over"))
+    under = below if "under" in speedup.open_ends else ""
+    over = above if "over" in speedup.open_ends else ""
     return f" [{under}{_ratio(low)}, {over}{_ratio(high)}]"
 
 

@@ -18,7 +18,7 @@ from bsbench.report.edits import edit_tables
 from bsbench.report.formats import Table, as_csv, as_latex, as_markdown, latex_text, markdown_text
 from bsbench.report.images import draw_all
 from bsbench.report.methods import provenance
-from bsbench.report.names import REGISTER, Names
+from bsbench.report.names import REGISTER, Names, slug
 from bsbench.report.sections import Section
 from bsbench.report.style import palette
 from bsbench.report.sweep import analyse
@@ -79,7 +79,7 @@ def write_report(
         files[name] = _render(template, sections, [made, *remarks], files, bool(tasks)).encode()
     _store(files, out)
 
-    shown = [s for s in compared if s.table.title == f"Leaderboard: {latest}"][:1] or sections
+    shown = [s for s in compared if s.comparison == latest][:1] or sections
     printed = [text for section in shown for text in _printed(section)]
     return "\n\n".join([*printed, f"Report: {out / 'index.html'}"])
 
@@ -95,11 +95,10 @@ def _comparisons(
             problems.append([f"comparison {record.name}", "unfinished", advice])
             continue
         tasks = compared_tasks(record, folder, store.runs)
-        parts.append(comparison_sections(record, tasks, names, folder.relative_to(root).parts))
-        name = parts[-1][0].more_tables[0].name
-        for table in edit_tables(record, folder, store.runs, tasks, name):
-            parts[-1][0].more_tables.append(table)
-            parts[-1][0].printed.append(table)
+        owner = ("comparison", record.name, *folder.relative_to(root).parts)
+        name = names.of(slug(f"comparison-{record.name}"), owner)
+        edits = list(edit_tables(record, folder, store.runs, tasks, name))
+        parts.append(comparison_sections(record, tasks, edits, names, name, owner))
         files[f"{name}.csv"] = files["comparison.csv"] = comparison_csv(record, tasks).encode()
         files[f"{name}-choices.csv"] = files["choices.csv"] = choices_csv(tasks).encode()
     return list(itertools.chain(*reversed(parts))), files
