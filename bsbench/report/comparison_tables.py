@@ -22,7 +22,6 @@ from bsbench.report.wording import MARKS, bracket, budget, caveats, factor, list
 from bsbench.runs.comparison import Record
 
 MAX_OPTIMIZER_COLUMNS = 4  # more would not fit a page
-UNTUNED = "Untuned test score"
 DETECTABLE = "Smallest detectable difference"
 
 
@@ -39,6 +38,9 @@ def comparison_sections(
     board = leaderboard(record, tasks, names.of(f"{name}-leaderboard", owner))
     table = overview(record, tasks, name)
     paragraph = Table(f"{name}-methods", "Methods", [], [], methods(record, tasks))
+    untuned = []
+    if record.untuned:
+        untuned = [_untuned_table(record, tasks, names.of(f"{name}-untuned", owner))]
     plots = [
         Plot(f"{name}-{kind}", caption, draw)
         for kind, caption, draw in overall_plots(record, tasks, colours)
@@ -46,7 +48,7 @@ def comparison_sections(
     sections = [
         Section(
             board,
-            [table, *edits],
+            [table, *untuned, *edits],
             plots,
             lead=list(verdict_lines(record, tasks)),
             caveats=list(caveats(record, tasks)),
@@ -125,24 +127,44 @@ def choices_csv(tasks: Sequence[ComparedTask]) -> str:
 
 
 def overview(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
-    optimizers = list(tasks[0].record.optimizers)
-    titles = [f"{t.title}, {t.unit.name}" if t.rows.seeds.any() else t.title for t in tasks]
     scores = [[_score_cell(task, row) for row in task.rows.itertuples()] for task in tasks]
     best = [(number, each) for number, task in enumerate(tasks) for each in _best(task)]
     note = (
         "The test metric's mean and 95% interval, with the best in bold. "
         f"▲ is better than {proper(record.baseline)} and ▼ worse; unmarked is unclear."
     )
+    table = _by_task(name, f"Comparison: {record.name}", tasks, scores, best)
+    return table.for_a_paper(note, budget(record, tasks))
+
+
+def _untuned_table(record: Record, tasks: Sequence[ComparedTask], name: str) -> Table:
+    scores = [[_score_cell(t, row) if row else "" for row in t.rows.untuned] for t in tasks]
+    note = (
+        "Each optimizer as it comes, with no tuning. "
+        f"▲ is better than tuned {proper(record.baseline)} and ▼ worse; unmarked is unclear."
+    )
+    return replace(_by_task(name, f"Untuned: {record.name}", tasks, scores, []), note=note)
+
+
+def _by_task(
+    name: str,
+    title: str,
+    tasks: Sequence[ComparedTask],
+    scores: list[list[str]],
+    best: list[tuple[int, int]],
+) -> Table:
+    """Return a table of tasks by optimizers, turned in whichever way fits a page."""
+    optimizers = list(tasks[0].record.optimizers)
+    titles = [f"{t.title}, {t.unit.name}" if t.rows.seeds.any() else t.title for t in tasks]
     if len(optimizers) <= max(MAX_OPTIMIZER_COLUMNS, len(tasks)):
         header = ["Task", *optimizers]
-        rows = [[title, *row] for title, row in zip(titles, scores, strict=True)]
+        rows = [[each, *row] for each, row in zip(titles, scores, strict=True)]
         bold = frozenset((task, optimizers[optimizer]) for task, optimizer in best)
     else:
         header = ["Optimizer", *titles]
         rows = [list(row) for row in zip(optimizers, *scores, strict=True)]
         bold = frozenset((optimizer, titles[task]) for task, optimizer in best)
-    table = Table(name, f"Comparison: {record.name}", header, rows, bold=bold)
-    return table.for_a_paper(note, budget(record, tasks))
+    return Table(name, title, header, rows, bold=bold)
 
 
 def _best(task: ComparedTask) -> list[int]:
@@ -177,10 +199,6 @@ def _task_section(task: ComparedTask, baseline: str, name: str, colours: Palette
             f"Steps count gradient evaluations. The median validation {task.score_name} of "
             f"{proper(baseline)} is {ladder} the budget.",
         ),
-        "untuned": (
-            [UNTUNED],
-            f"Each optimizer as it comes, against tuned {proper(baseline)}.",
-        ),
         "settings": (["Trials", "Chosen settings"], "The median over the seeds."),
         "costs": ([*cells.SPEED, "Peak memory, MB"], ""),
         "tuning costs": (["Trials, seconds", *cells.RANGE_TEST], ""),
@@ -204,7 +222,7 @@ def _cells(task: ComparedTask, row: Any) -> Cells:
         "Corrected p": significant(row.p_value, 2),
         DETECTABLE: task.unit.number(row.detectable),
         **{key: factor(each) + bracket(each) if each else "" for key, each in ratios.items()},
-        UNTUNED: _score_cell(task, row.untuned) if row.untuned else "",
+        "Untuned test score": _score_cell(task, row.untuned) if row.untuned else "",
         "Trials": str(row.trials_per_seed),
         "Chosen settings": ", ".join(assignment(*pair) for pair in row.chosen.items()),
         **cells.speed_cells(row.runs),

@@ -45,7 +45,9 @@ def test_the_leaderboard_and_the_three_files(bench):
     page = (REPORT / "index.html").read_text()
     assert page.index("Leaderboard") < page.index("<table") < page.index("against tuned adamw")
     assert len(re.findall(r"tables/comparison-x\S*\.tex", page)) == 3
-    assert len(list(REPORT.glob("tables/comparison-x*"))) == 3 + 3 + 2 + 3
+    assert len(list(REPORT.glob("tables/comparison-x*"))) == 3 + 3 + 3 + 2 + 3
+    cell = pd.read_csv(REPORT / "tables/comparison-x-untuned.csv").sgd[0]
+    assert cell.startswith(f"{100 * plain['mean'][0]:.2f} ±")
     [caption] = re.findall(r"\\caption.*", (REPORT / "tables/comparison-x.tex").read_text())
     assert (
         "10 steps at batch size 4" in caption
