@@ -22,6 +22,7 @@ from sklearn.datasets import make_friedman1
 
 from bsbench import progress
 from bsbench.comparison.parse import parse_comparison
+from bsbench.comparison.protocol import expected_cost
 from bsbench.comparison.run import run_all
 from bsbench.comparison.spec import ComparisonSpec, TaskSpec
 from bsbench.config.compose import Composer
@@ -112,7 +113,8 @@ def repeated(
 
 
 def made(spec: ComparisonSpec) -> pd.DataFrame:
-    with progress.quietly(), make_executor(spec.launcher, spec.jobs) as executor:
+    runs, _ = expected_cost(spec)
+    with progress.quietly(), make_executor(spec.launcher, spec.jobs, runs) as executor:
         record = spec.record()
         run_all(spec, record.runs, executor, progress.Progress("", None))
     return comparison_runs(record, spec.output_dir, read_store(spec.output_dir).runs)
